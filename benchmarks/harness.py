@@ -1,0 +1,67 @@
+"""What a benchmark row is, and how it is timed."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One job, done by us and by each peer.
+
+    Attributes:
+        name: The job and its input.
+        ours: Does the job with difftopo.
+        peers: Each does the same job with another library.
+        check: `check(our_answer, peer_answer)` raises unless the two agree.
+        context: Further peers that are slow, and so are timed only on request.
+    """
+
+    name: str
+    ours: Call
+    peers: dict[str, Call]
+    check: Callable[[Any, Any], None]
+    context: dict[str, Call] = field(default_factory=dict)
+
+
+def data_folder() -> Path | None:
+    """The folder of public data, if `DIFFTOPO_DATA` names it. Rows that need it are optional."""
+    folder = os.environ.get("DIFFTOPO_DATA")
+    return Path(folder) if folder else None
+
+
+def measure(row: Row, *, budget: float, context: bool) -> dict[str, float]:
+    """Compare the answers, then give the best time of each contender in seconds, ours first.
+
+    Contenders take turns, so that a slow spell of the machine falls on all alike. Each runs until
+    it has used `budget` seconds, and, context aside, at least three times.
+    """
+    calls = {"difftopo": row.ours, **row.peers, **(row.context if context else {})}
+    answer = row.ours()
+    times = {"difftopo": [_timed(row.ours)[0]]}
+    for name in list(calls)[1:]:
+        seconds, peer_answer = _timed(calls[name])
+        row.check(answer, peer_answer)
+        times[name] = [seconds]
+
+    def unfinished(name: str) -> bool:
+        runs = times[name]
+        if name in row.context:
+            return sum(runs) < budget
+        return len(runs) < 3 or sum(runs[1:]) < budget  # the first run may compile
+
+    while waiting := [name for name in times if unfinished(name)]:
+        for name in waiting:
+            times[name].append(_timed(calls[name])[0])
+    return {name: min(runs) for name, runs in times.items()}
+
+
+def _timed(call: Call) -> tuple[float, Any]:
+    start = time.perf_counter()
+    answer = call()
+    return time.perf_counter() - start, answer

@@ -1,0 +1,1 @@
+"""Differentiable persistent homology and dynamical systems for PyTorch."""

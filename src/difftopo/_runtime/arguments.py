@@ -1,0 +1,101 @@
+"""Turn what users pass into tensors and numbers, or say what is wrong with it."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from difftopo._runtime.jit import Array
+
+TensorLike = Tensor | ArrayLike
+
+
+def as_floats(value: Any, name: str) -> Tensor:
+    """A real floating tensor. Integers and Python numbers become float64, which rounds none."""
+    tensor = value if isinstance(value, Tensor) else _from_array_like(value, name)
+    if tensor.is_complex():
+        raise TypeError(f"{name} must be real, got {tensor.dtype}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a sparse or nested one")
+    return tensor if tensor.is_floating_point() else tensor.double()
+
+
+def _from_array_like(value: Any, name: str) -> Tensor:
+    if isinstance(value, list | tuple) and any(_holds_tensor(item) for item in value):
+        items = [as_floats(item, name) for item in value]  # NumPy would cut their gradients
+        if len({item.shape for item in items}) > 1:
+            raise ValueError(f"{name} must be rectangular, but its items differ in shape")
+        return torch.stack(items)
+    if np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them first")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular, but its items differ in shape") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} must hold real numbers, got {type(value).__name__} of dtype {array.dtype}"
+        )
+    size = array.itemsize if array.dtype.kind == "f" else 8
+    # torch refuses read-only, reversed and byte-swapped arrays; this copies only those.
+    return torch.from_numpy(np.require(array, f"f{min(size, 8)}", ["C", "W", "A"]))
+
+
+def _holds_tensor(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_holds_tensor(item) for item in value)
+    return isinstance(value, Tensor)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """The tensor in the precision that we compute in: float32 for the half types."""
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
+def result_dtype(tensor: Tensor) -> torch.dtype:
+    """The input's own dtype; but at least float32 under autocast, as for torch's own norms."""
+    device = tensor.device.type
+    if device in ("cpu", "cuda", "mps", "xpu") and torch.is_autocast_enabled(device):
+        return torch.promote_types(tensor.dtype, torch.float32)
+    return tensor.dtype
+
+
+def check_finite(array: Array, name: str) -> None:
+    """Refuse NaN and infinite values."""
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} contains {'NaN' if np.isnan(array).any() else 'infinite values'}")
+
+
+def integer(value: Any, name: str, *, minimum: int) -> int:
+    """An integer option of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, got {value}")
+    return int(value)
+
+
+def number(value: Any, name: str, *, minimum: float = -math.inf, strict: bool = False) -> float:
+    """A real option of at least `minimum`, or above it if `strict`. It may be inf but not NaN."""
+    if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    real = float(value)
+    if not (real > minimum if strict else real >= minimum):
+        raise ValueError(
+            f"{name} must be {'above' if strict else 'at least'} {minimum}, got {real}"
+        )
+    return real
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    """One of the named options."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value

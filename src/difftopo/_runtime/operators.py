@@ -1,0 +1,63 @@
+"""Register a host computation as a torch operator, so that transforms can pass through it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from difftopo._runtime.jit import Array
+
+Operator = Callable[..., list[Tensor]]
+
+
+def host_operator(
+    name: str,
+    arguments: str,
+    *,
+    compute: Callable[..., Sequence[Array]],
+    describe: Callable[..., list[Tensor]],
+) -> Operator:
+    """Define `torch.ops.difftopo.<name>`: NumPy code that chooses, and has no gradient.
+
+    Every tensor, in or out, has one leading batch axis whose items are independent; that gives
+    the rule for `vmap`. Callers detach what they pass in. Checks on values belong in `compute`,
+    the only place that sees values under `vmap` and `torch.compile`.
+
+    Args:
+        name: The operator's name.
+        arguments: Its arguments in torch's schema language. The first is a tensor.
+        compute: Takes them with tensors as C-contiguous NumPy arrays, and returns new arrays,
+            which are sent to the device of the first argument.
+        describe: Takes them with fake tensors, and returns empty tensors shaped like the results;
+            `dynamic_size()` stands for a length that depends on the values.
+    """
+    qualified = f"difftopo::{name}"
+    torch.library.define(qualified, f"({arguments}) -> Tensor[]")
+    operator: Operator = getattr(torch.ops.difftopo, name).default
+
+    def run(*inputs: Any) -> list[Tensor]:
+        on_host = [x.contiguous().numpy(force=True) if isinstance(x, Tensor) else x for x in inputs]
+        return [torch.from_numpy(array).to(inputs[0].device) for array in compute(*on_host)]
+
+    def run_mapped(info: Any, axes: Sequence[Any], *inputs: Any) -> tuple[list[Tensor], list[int]]:
+        def mapped_first(x: Tensor, axis: int | None) -> Tensor:
+            return x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+
+        batch = mapped_first(inputs[0], axes[0]).shape[:2]
+        merged = [
+            mapped_first(x, axis).flatten(0, 1) if isinstance(x, Tensor) else x
+            for x, axis in zip(inputs, axes, strict=True)
+        ]
+        outputs = [output.unflatten(0, batch) for output in operator(*merged)]
+        return outputs, [0] * len(outputs)
+
+    torch.library.impl(qualified, "default", run)
+    torch.library.register_fake(qualified, describe)
+    torch.library.register_vmap(qualified, run_mapped)
+    return operator
+
+
+def dynamic_size() -> Any:
+    """Within `describe`: a length that is known only once the operator has run."""
+    return torch.library.get_ctx().new_dynamic_size()

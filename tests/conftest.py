@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+import torch
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets; tests that need it are skipped without it."""
+    if not os.environ.get("DIFFTOPO_DATA"):
+        pytest.skip("DIFFTOPO_DATA does not name the folder of public data")
+    return Path(os.environ["DIFFTOPO_DATA"])
+
+
+@pytest.fixture
+def threads():
+    """`threads(n)` sets torch's thread count until the test ends."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
