@@ -1,0 +1,34 @@
+"""Checks on tensor values that also hold under `vmap` and `torch.compile`."""
+
+import torch
+from torch import Tensor
+
+from difftopo._runtime.jit import Array
+from difftopo._runtime.operators import host_operator
+
+
+def require(conditions: dict[str, Tensor]) -> Tensor:
+    """Raise `ValueError(message)` for the first of `{message: condition}` that is false anywhere.
+
+    The conditions share one shape, and the result is all true in that shape. Build the answer
+    from it, or a compiler will drop the check as dead code.
+    """
+    stacked = torch.stack(list(conditions.values()))
+    held = stacked.flatten(1).all(1) if stacked.ndim > 1 else stacked
+    (passed,) = _require(held[None], "\n".join(conditions))
+    return passed[0].expand(stacked.shape[1:])
+
+
+def _raise_first(held: Array, messages: str) -> list[Array]:
+    for message, holds in zip(messages.split("\n"), held.all(0), strict=True):
+        if not holds:
+            raise ValueError(message)
+    return [held.all(1)]
+
+
+_require = host_operator(
+    "require",
+    "Tensor held, str messages",
+    compute=_raise_first,
+    describe=lambda held, messages: [held.new_empty(held.shape[0])],
+)

@@ -1,0 +1,258 @@
+"""The persistence diagram that every filtration returns and every loss reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils import _pytree
+
+from difftopo._runtime.arguments import TensorLike, as_floats, widened
+from difftopo._runtime.checks import require
+from difftopo._runtime.jit import Array
+
+_TENSORS = ("birth", "death", "mask", "birth_cell", "death_cell")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagram:
+    """The bars of one homology dimension, for one input or a batch of them.
+
+    Items of a batch have different numbers of bars, so the bar axis is padded. Padding holds
+    (0, 0), carries no gradient and is ignored by every function of this package.
+
+    Attributes:
+        birth: `(..., bars)`, differentiable.
+        death: `(..., bars)`, differentiable. Infinite for a class that never dies.
+        mask: `(..., bars)`, true for a bar and false for padding.
+        birth_cell: `(..., bars, k)` integers that name the cell at which each bar is born, as the
+            filtration's docstring explains; -1 in padding. None if made from plain pairs.
+        death_cell: The same for deaths; -1 also where a bar never dies.
+        superlevel: Whether the filtration runs downwards, so that deaths lie below births.
+
+    Example:
+        >>> import difftopo as dt
+        >>> h0, h1 = dt.rips([[0, 0], [3, 0], [3, 4], [0, 4]])
+        >>> h1.numpy()
+        array([[4., 5.]])
+        >>> h0.finite().lifetime
+        tensor([3., 3., 4., 0.], dtype=torch.float64)
+    """
+
+    birth: Tensor
+    death: Tensor
+    mask: Tensor
+    birth_cell: Tensor | None = None
+    death_cell: Tensor | None = None
+    superlevel: bool = False
+
+    @classmethod
+    def from_pairs(cls, pairs: TensorLike, *, superlevel: bool = False) -> Diagram:
+        """The diagram of `(..., bars, 2)` birth and death values, keeping their gradient.
+
+        Pairs of zero length become padding.
+
+        Example:
+            >>> Diagram.from_pairs([[0, 1], [2, 2], [1, math.inf]]).count
+            tensor(2)
+        """
+        values = as_floats(pairs, "pairs")
+        if values.shape == (0,):
+            values = values.reshape(0, 2)
+        if values.ndim < 2 or values.shape[-1] != 2:
+            raise ValueError(f"pairs must have shape (..., bars, 2), got {tuple(values.shape)}")
+        birth, death = values.unbind(-1)
+        order = "above its birth in a superlevel diagram" if superlevel else "below its birth"
+        valid = require(
+            {
+                "pairs contains NaN": ~values.isnan().any(-1),
+                "pairs contains an infinite birth": birth.isfinite(),
+                f"pairs contains a death {order}": death <= birth if superlevel else death >= birth,
+            }
+        )
+        return cls(birth, death, valid, superlevel=superlevel).where(birth != death)
+
+    @classmethod
+    def stack(cls, diagrams: Sequence[Diagram]) -> Diagram:
+        """Join diagrams of one batch shape along a new first axis, padding as needed.
+
+        Example:
+            >>> Diagram.stack([Diagram.from_pairs([[0, 1]]), Diagram.from_pairs([])]).count
+            tensor([1, 0])
+        """
+        if len(diagrams) == 0:
+            raise ValueError("diagrams is empty; there is nothing to stack")
+        for diagram in diagrams:
+            check_diagram(diagram, "each of diagrams")
+        if len(shapes := {tuple(diagram.batch_shape) for diagram in diagrams}) > 1:
+            raise ValueError(f"diagrams must share one batch shape, got {sorted(shapes)}")
+        if len({diagram.superlevel for diagram in diagrams}) > 1:
+            raise ValueError("diagrams mixes sublevel and superlevel diagrams")
+        bars = max(diagram.mask.shape[-1] for diagram in diagrams)
+
+        def values(name: str) -> Tensor:
+            tensors = [getattr(diagram, name) for diagram in diagrams]
+            return torch.stack([pad(x, (0, bars - x.shape[-1])) for x in tensors])
+
+        def cells(name: str) -> Tensor | None:
+            tensors = [getattr(diagram, name) for diagram in diagrams]
+            if any(x is None for x in tensors):
+                return None
+            width = max(x.shape[-1] for x in tensors)
+            margins = [(0, width - x.shape[-1], 0, bars - x.shape[-2]) for x in tensors]
+            return torch.stack([pad(x, m, value=-1) for x, m in zip(tensors, margins, strict=True)])
+
+        return cls(
+            values("birth"),
+            values("death"),
+            values("mask"),
+            cells("birth_cell"),
+            cells("death_cell"),
+            diagrams[0].superlevel,
+        )
+
+    @property
+    def batch_shape(self) -> torch.Size:
+        """The leading axes; empty for a single diagram."""
+        return self.mask.shape[:-1]
+
+    @property
+    def count(self) -> Tensor:
+        """`(...)`: the number of bars, padding aside."""
+        return self.mask.sum(-1)
+
+    @property
+    def lifetime(self) -> Tensor:
+        """`(..., bars)`: the length of each bar. Positive, possibly inf, and 0 in padding."""
+        return self.birth - self.death if self.superlevel else self.death - self.birth
+
+    def where(self, keep: Tensor) -> Diagram:
+        """The same diagram with each bar outside `keep`, `(..., bars)`, turned into padding.
+
+        Example:
+            >>> diagram = Diagram.from_pairs([[0, 1], [0, 5]])
+            >>> diagram.where(diagram.lifetime > 2).numpy()
+            array([[0., 5.]])
+        """
+        mask = self.mask & keep
+        birth_cell, death_cell = (
+            None if cells is None else cells.where(mask[..., None], -1)
+            for cells in (self.birth_cell, self.death_cell)
+        )
+        birth, death = self.birth.where(mask, 0), self.death.where(mask, 0)
+        return Diagram(birth, death, mask, birth_cell, death_cell, self.superlevel)
+
+    def finite(self) -> Diagram:
+        """The bars that die.
+
+        Example:
+            >>> Diagram.from_pairs([[0, 1], [0, math.inf]]).finite().numpy()
+            array([[0., 1.]])
+        """
+        return self.where(self.death.isfinite())
+
+    def capped(self, value: float | TensorLike) -> Diagram:
+        """End the infinite bars at `value`: a number, or one for each item of the batch.
+
+        Finite bars stay as they are. An infinite bar born at or after `value` is dropped.
+
+        Example:
+            >>> Diagram.from_pairs([[0, 1], [0, math.inf]]).capped(3).numpy()
+            array([[0., 1.],
+                   [0., 3.]])
+        """
+        cap = as_floats(value, "value").to(self.death)
+        if cap.ndim > 0 and cap.shape != self.batch_shape:
+            raise ValueError(
+                f"value must be a number or have the batch shape {tuple(self.batch_shape)}, "
+                f"got shape {tuple(cap.shape)}"
+            )
+        valid = require({"value is NaN": ~cap.isnan()})[..., None]
+        ended = replace(self, death=self.death.where(self.death.isfinite(), cap[..., None]))
+        return ended.where(valid & (ended.lifetime > 0))
+
+    def pairs(self) -> Tensor:
+        """`(bars, 2)`: the births and deaths of a single diagram, without padding.
+
+        Example:
+            >>> Diagram.from_pairs([[0, 1], [2, 2]]).pairs()
+            tensor([[0., 1.]], dtype=torch.float64)
+        """
+        if self.batch_shape:
+            raise ValueError(
+                f"this diagram is a batch of shape {tuple(self.batch_shape)}, whose items differ "
+                "in length; pick one first, as in diagram[0]"
+            )
+        return torch.stack([self.birth, self.death], -1)[self.mask]
+
+    def numpy(self) -> Array:
+        """`pairs()` as the `(bars, 2)` NumPy array that gudhi and Ripser use."""
+        return widened(self.pairs()).numpy(force=True)
+
+    def detach(self) -> Diagram:
+        """The same bars, cut from the autograd graph."""
+        return self._map(Tensor.detach)
+
+    def to(self, *args: Any, **kwargs: Any) -> Diagram:
+        """Move or cast as `Tensor.to` does. The mask and the cells only move."""
+        birth, death = self.birth.to(*args, **kwargs), self.death.to(*args, **kwargs)
+        return replace(self._map(lambda x: x.to(birth.device)), birth=birth, death=death)
+
+    def __getitem__(self, index: Any) -> Diagram:
+        """Index the batch axes, as for a tensor of shape `batch_shape`."""
+        if not self.batch_shape:
+            raise IndexError("a single diagram has no batch axis; use pairs() to reach its bars")
+        items = torch.arange(self.batch_shape.numel(), device=self.mask.device)
+        chosen = items.view(self.batch_shape)[index]
+        return self._map(lambda x: x.flatten(0, len(self.batch_shape) - 1)[chosen])
+
+    def __len__(self) -> int:
+        if not self.batch_shape:
+            raise TypeError("a single diagram has no batch axis; count holds its number of bars")
+        return self.batch_shape[0]
+
+    def __bool__(self) -> bool:
+        return True  # otherwise `if diagram:` would fall back on __len__
+
+    def __iter__(self) -> Iterator[Diagram]:
+        return (self[item] for item in range(len(self)))
+
+    def __repr__(self) -> str:
+        batch = f"batch_shape={tuple(self.batch_shape)}, " if self.batch_shape else ""
+        direction = ", superlevel=True" if self.superlevel else ""
+        return f"Diagram({batch}bars={self.mask.shape[-1]}, dtype={self.birth.dtype}{direction})"
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Diagram:
+        return _pytree.tree_map(function, self)
+
+
+def check_diagram(diagram: Any, name: str) -> None:
+    """Refuse anything but a `Diagram`, saying how to get one."""
+    if isinstance(diagram, Diagram):
+        return
+    several = isinstance(diagram, tuple | list) and any(isinstance(x, Diagram) for x in diagram)
+    remedy = (
+        "pick one dimension, as in `h0, h1 = dt.rips(points)`, or batch with Diagram.stack"
+        if several
+        else "Diagram.from_pairs makes one from birth and death values"
+    )
+    raise TypeError(f"{name} must be a Diagram, got {type(diagram).__name__}; {remedy}")
+
+
+def _flatten(diagram: Diagram) -> tuple[list[Tensor], tuple[tuple[str, ...], bool]]:
+    names = tuple(name for name in _TENSORS if getattr(diagram, name) is not None)
+    return [getattr(diagram, name) for name in names], (names, diagram.superlevel)
+
+
+def _unflatten(tensors: Any, context: tuple[tuple[str, ...], bool]) -> Diagram:
+    names, superlevel = context
+    return Diagram(**dict(zip(names, tensors, strict=True)), superlevel=superlevel)
+
+
+_pytree.register_pytree_node(Diagram, _flatten, _unflatten, serialized_type_name="difftopo.Diagram")
+torch.serialization.add_safe_globals([Diagram])

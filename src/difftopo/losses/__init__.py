@@ -1,0 +1,1 @@
+"""Differentiable numbers made from diagrams."""

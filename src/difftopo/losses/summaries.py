@@ -1,0 +1,84 @@
+"""One number for each diagram, from the lifetimes of its finite bars."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from difftopo._runtime.arguments import number, widened
+from difftopo.diagram import Diagram, check_diagram
+
+
+def total_persistence(diagram: Diagram, p: float = 1) -> Tensor:
+    """The sum of lifetime ** p over the finite bars, with no root taken.
+
+    Args:
+        diagram: Of batch shape `(...)`, which is the shape of the result.
+        p: A positive, finite exponent.
+
+    Example:
+        >>> total_persistence(Diagram.from_pairs([[0, 3], [1, 5], [0, math.inf]]), p=2)
+        tensor(25., dtype=torch.float64)
+    """
+    p = number(p, "p", minimum=0, strict=True)
+    if p == math.inf:
+        raise ValueError("p must be finite; max_persistence gives the longest lifetime")
+    lifetimes = finite_lifetimes(diagram)
+    if p != 1:
+        empty = lifetimes == 0
+        lifetimes = lifetimes.masked_fill(empty, 1).pow(p).masked_fill(empty, 0)
+    return lifetimes.sum(-1).to(diagram.birth.dtype)
+
+
+def max_persistence(diagram: Diagram) -> Tensor:
+    """The longest finite lifetime, or 0 without one. Tied bars share the gradient.
+
+    Args:
+        diagram: Of batch shape `(...)`, which is the shape of the result.
+
+    Example:
+        >>> max_persistence(Diagram.from_pairs([[0, 3], [1, 5], [0, math.inf]]))
+        tensor(4., dtype=torch.float64)
+    """
+    return _longest(finite_lifetimes(diagram)).to(diagram.birth.dtype)
+
+
+def persistent_entropy(diagram: Diagram, *, normalize: bool = False) -> Tensor:
+    """The entropy -sum(q log q), in nats, of each finite bar's share q of the total lifetime.
+
+    It is 0, with zero gradient, for fewer than two bars.
+
+    Args:
+        diagram: Of batch shape `(...)`, which is the shape of the result.
+        normalize: Divide by the logarithm of the number of finite bars, to lie in [0, 1].
+
+    Example:
+        >>> persistent_entropy(Diagram.from_pairs([[0, 1], [0, 3]]))
+        tensor(0.5623, dtype=torch.float64)
+    """
+    lifetimes = finite_lifetimes(diagram)
+    count = (lifetimes > 0).sum(-1)
+    few = count < 2
+    # Entropy has no scale; in units of the longest bar, the total neither overflows nor vanishes.
+    lifetimes = lifetimes / _longest(lifetimes.detach()).masked_fill(count == 0, 1)[..., None]
+    shares = lifetimes / lifetimes.sum(-1).masked_fill(count == 0, 1)[..., None]
+    entropy = -(shares * shares.masked_fill(shares == 0, 1).log()).sum(-1)
+    if normalize:
+        entropy = entropy / count.clamp(min=2).to(entropy.dtype).log()
+    return entropy.masked_fill(few, 0).to(diagram.birth.dtype)
+
+
+def finite_lifetimes(diagram: Diagram) -> Tensor:
+    """`(..., bars)` in at least float32, with 0 for padding and for infinite bars.
+
+    Every loss starts here: masking after anything nonlinear would leave NaN in the gradient.
+    """
+    check_diagram(diagram, "diagram")
+    birth, death = widened(diagram.birth), widened(diagram.death)
+    lifetimes = birth - death if diagram.superlevel else death - birth
+    return torch.where(diagram.mask & death.isfinite(), lifetimes, 0)
+
+
+def _longest(lifetimes: Tensor) -> Tensor:
+    return pad(lifetimes, (0, 1)).amax(-1)

@@ -1,0 +1,1 @@
+"""Filtrations: compiled code chooses the critical cells, and torch differentiates their values."""

@@ -1,0 +1,132 @@
+"""The table of bars that kernels write, and its way into a `Diagram`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import dynamic_size
+from difftopo.diagram import Diagram
+
+
+class Bars(NamedTuple):
+    """Bars of any dimensions and batch items, one to a row, with the items in increasing order."""
+
+    item: Array  # (rows,)
+    dim: Array  # (rows,)
+    values: Array  # (rows, 2): birth and death
+    cells: Array  # (rows, 2, width): the birth and the death cell, each padded with -1
+
+
+@kernel
+def new_bars(rows: int, item: int, dim: int, width: int) -> Bars:
+    """Rows to fill in. Each starts as a bar that never dies."""
+    bars = _unfilled(rows, width)
+    for row in range(rows):
+        bars.item[row], bars.dim[row] = item, dim
+        bars.values[row, 0], bars.values[row, 1] = 0.0, np.inf
+        for k in range(width):
+            bars.cells[row, 0, k] = bars.cells[row, 1, k] = -1
+    return bars
+
+
+@kernel
+def joined(tables: list[Bars]) -> Bars:
+    """One or more tables of the same width, end to end."""
+    rows, width = 0, tables[0].cells.shape[2]
+    for table in tables:
+        rows += len(table.item)
+    bars, at = _unfilled(rows, width), 0
+    for table in tables:
+        for row in range(len(table.item)):
+            bars.item[at], bars.dim[at] = table.item[row], table.dim[row]
+            for end in range(2):
+                bars.values[at, end] = table.values[row, end]
+                for k in range(width):
+                    bars.cells[at, end, k] = table.cells[row, end, k]
+            at += 1
+    return bars
+
+
+@kernel
+def _unfilled(rows: int, width: int) -> Bars:
+    item, dim = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    return Bars(item, dim, np.empty((rows, 2), np.float64), np.empty((rows, 2, width), np.int64))
+
+
+def padded(
+    tables: Sequence[Bars], batch: int, widths: Sequence[int], dtype: torch.dtype
+) -> list[Array]:
+    """For each dimension in turn: values `(batch, bars, 2)`, then cells `(batch, bars, 2, width)`.
+
+    Values are rounded to `dtype`, though held in at least float32, and bars that then have no
+    length are left out. So `birth != death` is the mask.
+    """
+    bars = tables[0] if len(tables) == 1 else Bars(*map(np.concatenate, zip(*tables, strict=True)))
+    bars = bars._replace(values=_rounded(bars.values, dtype))
+    arrays = []
+    for dim, width in enumerate(widths):
+        values, cells = _padded_dimension(bars, batch, dim, width)
+        arrays += [values if dtype == torch.float64 else values.astype(np.float32), cells]
+    return arrays
+
+
+def describe_padded(like: Tensor, widths: Sequence[int]) -> list[Tensor]:
+    """Empty tensors shaped as `padded` returns them, for the batch and dtype of `like`."""
+    tensors = []
+    for width in widths:
+        shape = (like.shape[0], dynamic_size(), 2)
+        tensors += [like.new_empty(shape), like.new_empty((*shape, width), dtype=torch.int64)]
+    return tensors
+
+
+def as_diagram(
+    birth: Tensor,
+    death: Tensor,
+    birth_cell: Tensor,
+    death_cell: Tensor,
+    batch_shape: Sequence[int],
+    dtype: torch.dtype,
+    *,
+    superlevel: bool = False,
+) -> Diagram:
+    """Restore the caller's batch axes and dtype to padded `(batch, bars, ...)` tensors."""
+    birth, death, birth_cell, death_cell = (
+        x.reshape(*batch_shape, *x.shape[1:])
+        for x in (birth.to(dtype), death.to(dtype), birth_cell, death_cell)
+    )
+    return Diagram(birth, death, birth != death, birth_cell, death_cell, superlevel)
+
+
+def _rounded(values: Array, dtype: torch.dtype) -> Array:
+    if dtype == torch.float64:
+        return values
+    rounded = torch.from_numpy(values).to(dtype).double().numpy()
+    if np.isinf(rounded).sum() > np.isinf(values).sum():
+        largest = np.abs(values[np.isfinite(values)]).max()
+        raise ValueError(f"the diagram holds {largest:.6g}, which overflows the input's {dtype}")
+    return rounded
+
+
+@kernel
+def _padded_dimension(bars: Bars, batch: int, dim: int, width: int) -> tuple[Array, Array]:
+    counts, places = np.zeros(batch, np.int64), np.empty(len(bars.item), np.int64)
+    longest = 0
+    for row in range(len(places)):
+        places[row] = -1
+        if bars.dim[row] == dim and bars.values[row, 0] != bars.values[row, 1]:
+            places[row] = counts[bars.item[row]]
+            counts[bars.item[row]] += 1
+            longest = max(longest, places[row] + 1)
+    values = np.zeros((batch, longest, 2), np.float64)
+    cells = np.full((batch, longest, 2, width), -1, np.int64)
+    for row in range(len(places)):
+        if places[row] >= 0:
+            for end in range(2):
+                values[bars.item[row], places[row], end] = bars.values[row, end]
+                for k in range(width):
+                    cells[bars.item[row], places[row], end, k] = bars.cells[row, end, k]
+    return values, cells

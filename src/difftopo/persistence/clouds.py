@@ -1,0 +1,71 @@
+"""Accept a cloud, a batch or a ragged list, of points or of distance matrices, as one batch."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from difftopo._runtime.arguments import TensorLike, as_floats, result_dtype, widened
+
+CloudsLike = TensorLike | Sequence[TensorLike]
+
+
+class Clouds(NamedTuple):
+    data: Tensor  # (batch, n, d) or (batch, n, n), padded with zeros, in at least float32
+    sizes: Tensor  # (batch,): how many of the n points are real
+    batch_shape: tuple[int, ...]  # the caller's own leading axes
+    dtype: torch.dtype  # of the results
+
+
+def as_clouds(points: CloudsLike, *, matrices: bool) -> Clouds:
+    """Flatten the batch axes, or pad a list to its largest item."""
+    if isinstance(points, Tensor) and points.is_nested:
+        points = points.unbind()
+    if isinstance(points, list | tuple) and points and _is_table(points[0]):
+        items = [_checked(item, f"points[{i}]", matrices) for i, item in enumerate(points)]
+        data, batch_shape = _stacked(items), (len(items),)
+        sizes = torch.tensor([item.shape[0] for item in items])
+    else:
+        tensor = _checked(points, "points", matrices)
+        batch_shape = tuple(tensor.shape[:-2])
+        data = tensor.reshape(math.prod(batch_shape), *tensor.shape[-2:])
+        sizes = torch.full(data.shape[:1], data.shape[1])
+    return Clouds(widened(data), sizes, batch_shape, result_dtype(data))
+
+
+def _is_table(item: object) -> bool:
+    """Whether an item of a list is a whole cloud, rather than one point."""
+    if isinstance(item, list | tuple):
+        return len(item) > 0 and (
+            isinstance(item[0], list | tuple) or getattr(item[0], "ndim", 0) > 0
+        )
+    return getattr(item, "ndim", 0) == 2
+
+
+def _checked(value: CloudsLike, name: str, matrices: bool) -> Tensor:
+    tensor = as_floats(value, name)
+    shape = tuple(tensor.shape)
+    if matrices and (len(shape) < 2 or shape[-1] != shape[-2]):
+        remedy = "; scipy's squareform expands a condensed matrix" if len(shape) == 1 else ""
+        raise ValueError(
+            f"{name} must be a square matrix (..., n, n) when metric='precomputed', "
+            f"got shape {shape}{remedy}"
+        )
+    if not matrices and (len(shape) < 2 or shape[-1] == 0):
+        remedy = "; for points on a line add an axis, as in x[:, None]" if len(shape) == 1 else ""
+        raise ValueError(f"{name} must have shape (..., n, d) with d > 0, got {shape}{remedy}")
+    return tensor
+
+
+def _stacked(items: list[Tensor]) -> Tensor:
+    for i, item in enumerate(items):
+        if item.ndim != 2:
+            raise ValueError(f"points[{i}] must be a single cloud, got shape {tuple(item.shape)}")
+        if item.device != items[0].device:
+            raise ValueError(f"points[{i}] is on {item.device}, but points[0] on {items[0].device}")
+    # Further coordinates of zero change no distance, so the clouds may differ in dimension too.
+    rows, columns = (max(item.shape[axis] for item in items) for axis in (0, 1))
+    return torch.stack([pad(x, (0, columns - x.shape[1], 0, rows - x.shape[0])) for x in items])

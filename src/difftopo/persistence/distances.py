@@ -1,0 +1,107 @@
+"""Distances between the points of a cloud, exact to float64 rounding at any offset and scale."""
+
+import math
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.threads import stopped
+
+# Each stands in place of the order p of a norm.
+COSINE = 0.0  # the points must be unit vectors
+PRECOMPUTED = -1.0
+
+TILE = 8  # rows to take at a time when walking a matrix and its transpose together
+
+
+@kernel
+def scaled_axes(points: Array) -> tuple[Array, float]:
+    """The points as `(axes, n)`, and the power of two that restores their scale.
+
+    They are scaled so that squares neither overflow nor underflow, and padded with zeros to a
+    multiple of four axes.
+    """
+    n, d = points.shape
+    largest = 0.0
+    for v in range(n):
+        for axis in range(d):
+            largest = max(largest, abs(points[v, axis]))
+    factor = math.ldexp(1.0, min(480 - math.frexp(largest)[1], 500))
+    axes = np.zeros(((d + 3) // 4 * 4, n), np.float64)
+    for v in range(n):
+        for axis in range(d):
+            axes[axis, v] = points[v, axis] * factor
+    return axes, 1 / factor
+
+
+@leaf
+def distances_from(axes: Array, unit: float, p: float, u: int, out: Array) -> None:
+    """Write the distances from point `u` to the first `len(out)` points."""
+    count = len(out)
+    for v in range(count):
+        out[v] = 0.0
+    if p == 2 or p == COSINE:
+        for axis in range(0, len(axes), 4):
+            a, b, c, d = axes[axis], axes[axis + 1], axes[axis + 2], axes[axis + 3]
+            au, bu, cu, du = a[u], b[u], c[u], d[u]
+            for v in range(count):
+                x, y, z, w = a[v] - au, b[v] - bu, c[v] - cu, d[v] - du
+                out[v] += (x * x + y * y) + (z * z + w * w)
+        if p == COSINE:  # 1 - cos is half the squared chord, and this form does not cancel
+            for v in range(count):
+                out[v] = out[v] * unit * unit / 2
+            return
+        for v in range(count):
+            out[v] = math.sqrt(out[v])
+    elif p == 1:
+        for axis in range(len(axes)):
+            a, au = axes[axis], axes[axis, u]
+            for v in range(count):
+                out[v] += abs(a[v] - au)
+    else:
+        for axis in range(len(axes)):
+            a, au = axes[axis], axes[axis, u]
+            for v in range(count):
+                out[v] = max(out[v], abs(a[v] - au))
+        if p < np.inf:
+            _finish_norms(axes, p, u, out)
+    for v in range(count):
+        out[v] *= unit
+
+
+@leaf
+def _finish_norms(axes: Array, p: float, u: int, out: Array) -> None:
+    """Turn each largest difference into a p-norm. Relative to it, no power can overflow."""
+    for v in range(len(out)):
+        total = 0.0
+        for axis in range(len(axes)):
+            gap = abs(axes[axis, v] - axes[axis, u])
+            if gap > 0:
+                total += 1.0 if gap == out[v] else (gap / out[v]) ** p
+        out[v] *= total ** (1 / p)
+
+
+@kernel
+def fill_lower_triangle(data: Array, p: float, matrix: Array, stop: Array) -> None:
+    """Write the distances of the first `len(matrix)` points on and below its diagonal."""
+    n = len(matrix)
+    if p == PRECOMPUTED:
+        _average_triangles(data, matrix)
+        return
+    axes, unit = scaled_axes(data[:n])
+    for u in range(n):
+        if stopped(stop):
+            break
+        distances_from(axes, unit, p, u, matrix[u, : u + 1])
+
+
+@leaf
+def _average_triangles(given: Array, matrix: Array) -> None:
+    """Remove the rounding errors that a checked matrix may have: asymmetry, sign and diagonal."""
+    n = len(matrix)
+    for top in range(0, n, TILE):
+        for v in range(min(top + TILE, n)):
+            for u in range(max(top, v), min(top + TILE, n)):
+                a, b = given[u, v], given[v, u]
+                length = a if a == b else a / 2 + b / 2
+                matrix[u, v] = length if length > 0 and u != v else 0.0

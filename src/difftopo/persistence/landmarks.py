@@ -1,0 +1,103 @@
+"""A few well-spread points that stand in for a large cloud."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import integer
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import host_operator
+from difftopo._runtime.threads import map_chunks, stopped
+from difftopo.persistence.clouds import CloudsLike, as_clouds
+from difftopo.persistence.distances import PRECOMPUTED, distances_from, scaled_axes
+from difftopo.persistence.metrics import host_data, metric_order
+
+
+def farthest_points(
+    points: CloudsLike,
+    count: int,
+    *,
+    metric: str = "minkowski",
+    p: float | None = None,
+    first: int = 0,
+) -> Tensor:
+    """The indices of `count` landmarks, each the farthest point from those before it.
+
+    If every point lies within r of a landmark, the Rips diagrams of the landmarks are within 2r of
+    the cloud's in bottleneck distance. Time is O(n count) and memory O(n).
+
+    Args:
+        points: As for `rips`: `(..., n, d)`, a list of clouds, or distance matrices.
+        count: The number of landmarks, at most that of the points.
+        metric: As for `rips`.
+        p: As for `rips`.
+        first: The index of the first landmark. Later ties go to the lowest index.
+
+    Returns:
+        `(..., count)` distinct indices. Gathering with them keeps the gradient:
+        `points[indices]`, or `points.take_along_dim(indices[..., None], -2)` for a batch.
+
+    Example:
+        >>> farthest_points([[0.0], [1.0], [4.0], [10.0]], 3)
+        tensor([0, 3, 2])
+    """
+    count, first = integer(count, "count", minimum=1), integer(first, "first", minimum=0)
+    order = metric_order(metric, p)
+    data, sizes, batch_shape, dtype = as_clouds(points, matrices=order == PRECOMPUTED)
+    (indices,) = _choose_landmarks(data.detach(), sizes, order, count, first, dtype)
+    return indices.reshape(*batch_shape, count)
+
+
+def _compute(
+    data: Array, sizes: Array, order: float, count: int, first: int, dtype: torch.dtype
+) -> list[Array]:
+    fewest = sizes.min(initial=max(count, first + 1))
+    if count > fewest:
+        raise ValueError(f"count is {count}, but points has a cloud of only {fewest}")
+    if first >= fewest:
+        raise ValueError(f"first is {first}, but points has a cloud of only {fewest}")
+    data = host_data(data, sizes, order, dtype)
+    indices = np.full((len(data), count), first, np.int64)
+
+    def job(start: int, end: int, stop: Array) -> None:
+        _spread(data[start:end], sizes[start:end], order, indices[start:end], stop)
+
+    map_chunks(job, len(data), seconds=count * (data.size + 10.0 * sizes.sum()) * 5e-10)
+    return [indices]
+
+
+@kernel
+def _spread(data: Array, sizes: Array, p: float, indices: Array, stop: Array) -> None:
+    for item in range(len(data)):
+        n = sizes[item]
+        axes, unit = scaled_axes(data[item, : 0 if p == PRECOMPUTED else n])
+        row, gaps = np.empty(n, np.float64), np.full(n, np.inf, np.float64)
+        # As bit patterns, lengths order alike and their maximum vectorises.
+        row_bits, gap_bits = row.view(np.int64), gaps.view(np.int64)
+        for k in range(1, indices.shape[1]):
+            if stopped(stop):
+                return
+            latest = indices[item, k - 1]
+            if p == PRECOMPUTED:
+                for v in range(n):
+                    row[v] = abs(data[item, latest, v])
+            else:
+                distances_from(axes, unit, p, latest, row)
+            gap_bits[latest], widest = -1, -1
+            for v in range(n):
+                gap_bits[v] = min(gap_bits[v], row_bits[v])
+                widest = max(widest, gap_bits[v])
+            farthest = 0
+            while gap_bits[farthest] != widest:
+                farthest += 1
+            indices[item, k] = farthest
+
+
+_choose_landmarks = host_operator(
+    "farthest_points",
+    "Tensor data, Tensor sizes, float order, int count, int first, ScalarType dtype",
+    compute=_compute,
+    describe=lambda data, sizes, order, count, *_: [
+        data.new_empty((data.shape[0], count), dtype=torch.int64)
+    ],
+)

@@ -1,0 +1,101 @@
+"""The metrics that users can name, and their differentiable lengths along chosen edges."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import check_finite, choice, number
+from difftopo._runtime.jit import Array
+from difftopo.persistence.distances import COSINE, PRECOMPUTED
+from difftopo.persistence.matrices import check_matrices
+
+_LARGEST = float(np.finfo(np.float64).max) / 2
+_ORDERS = {
+    "euclidean": 2.0,
+    "manhattan": 1.0,
+    "cityblock": 1.0,
+    "chebyshev": math.inf,
+    "cosine": COSINE,
+    "precomputed": PRECOMPUTED,
+}
+
+
+def metric_order(metric: str, p: float | None) -> float:
+    """One number for a metric: the order of its norm, or `COSINE` or `PRECOMPUTED`."""
+    if choice(metric, "metric", ["minkowski", *_ORDERS]) == "minkowski":
+        return 2.0 if p is None else number(p, "p", minimum=1)
+    if p is not None and (p != _ORDERS[metric] or _ORDERS[metric] < 1):
+        raise ValueError(f"p={p} contradicts metric={metric!r}; give only one of them")
+    return _ORDERS[metric]
+
+
+def host_data(data: Array, sizes: Array, order: float, dtype: torch.dtype) -> Array:
+    """Check a batch of points or matrices, and give it the float64 form that the kernels take."""
+    points = data.astype(np.float64, copy=False)
+    if order == PRECOMPUTED:
+        check_matrices(points, sizes, torch.finfo(dtype).eps)
+        return points
+    check_finite(points, "points")
+    if order != COSINE:
+        if points.size and np.abs(points).max() > _LARGEST / points.shape[-1]:
+            raise ValueError("points has coordinates so large that their distances could overflow")
+        return points
+    largest = np.abs(points).max(-1, keepdims=True)
+    if ((largest[..., 0] == 0) & (np.arange(points.shape[1]) < sizes[:, None])).any():
+        raise ValueError("points contains a zero vector, which has no cosine distance")
+    points = points / np.where(largest == 0, 1, largest)
+    return points / np.maximum(np.linalg.norm(points, axis=-1, keepdims=True), 1)
+
+
+def edge_lengths(data: Tensor, ends: Tensor, lengths: Tensor, order: float) -> Tensor:
+    """Give known edge lengths their derivatives, of every order.
+
+    Args:
+        data: `(batch, n, d)` points or `(batch, n, n)` matrices.
+        ends: `(batch, edges, 2)` vertices, -1 where there is no edge.
+        lengths: `(batch, edges)`, from the kernel. These are returned as the values, since a second
+            computation could round a tied or very short bar to a negative length.
+        order: From `metric_order`.
+    """
+    batch, n, d = data.shape
+    absent = ends[..., 0] < 0
+    ends = ends.clamp(min=0)
+    rows = ends + n * torch.arange(batch, device=data.device)[:, None, None]
+    if order == PRECOMPUTED:
+        entries = data.reshape(-1)[rows * n + ends.flip(-1)].masked_fill(absent[..., None], 0)
+        live = (entries / 2).sum(-1)
+    else:
+        points = (_unit_vectors(data) if order == COSINE else data).reshape(batch * n, d)
+        tails, heads = rows.flatten(0, 1).unbind(-1)
+        gaps = (points.index_select(0, heads) - points.index_select(0, tails)).unflatten(
+            0, absent.shape
+        )
+        live = _norms(gaps, lengths, absent, order)
+    return lengths + (live - live.detach())
+
+
+def _norms(gaps: Tensor, lengths: Tensor, absent: Tensor, order: float) -> Tensor:
+    if order == COSINE:
+        return (gaps * gaps).sum(-1) / 2
+    if order == 1:
+        return gaps.abs().sum(-1)
+    if order == math.inf:
+        return gaps.abs().amax(-1)
+    # In units of the known length no power can overflow. An absent edge has no gap, and adding 1
+    # keeps its root differentiable.
+    scale = lengths.masked_fill(absent, 1)
+    gaps = gaps / scale[..., None]
+    if order == 2:
+        return ((gaps * gaps).sum(-1) + absent).sqrt() * scale
+    flat = gaps == 0  # below order 2, the second derivative would be infinite there
+    powers = gaps.abs().masked_fill(flat, 1).pow(order).masked_fill(flat, 0)
+    return (powers.sum(-1) + absent).pow(1 / order) * scale
+
+
+def _unit_vectors(points: Tensor) -> Tensor:
+    largest = points.detach().abs().amax(-1, keepdim=True)
+    padding = largest == 0
+    points = points / largest.masked_fill(padding, 1)
+    return points / ((points * points).sum(-1, keepdim=True) + padding).sqrt()

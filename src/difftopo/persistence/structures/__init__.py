@@ -1,0 +1,1 @@
+"""Small data structures that the persistence kernels share."""

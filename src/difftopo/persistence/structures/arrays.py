@@ -1,0 +1,16 @@
+"""Arrays whose final length is not known in advance."""
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, kernel
+
+
+@kernel
+def with_room(array: Array, size: int) -> Array:
+    """The vector itself if it holds `size` entries, and otherwise a copy at least twice as long."""
+    if size <= len(array):
+        return array
+    larger = np.empty(max(size, 2 * len(array)), array.dtype)
+    for i in range(len(array)):
+        larger[i] = array[i]
+    return larger

@@ -1,0 +1,122 @@
+"""Persistence diagrams and barcodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from difftopo._runtime.jit import Array
+from difftopo.diagram import Diagram, check_diagram
+from difftopo.plot.axes import axes_or_new
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Layout(NamedTuple):
+    """Diagrams made ready to draw."""
+
+    pairs: list[Array]  # with infinite deaths moved to `infinity`
+    labels: list[str | None]
+    limits: tuple[float, float]
+    infinity: float | None  # where it is drawn; None if every bar dies
+
+
+def diagram(
+    diagrams: Diagram | Sequence[Diagram],
+    *,
+    labels: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each bar as the point (birth, death). Those that never die lie on a dashed line.
+
+    Args:
+        diagrams: One diagram without batch axes, or several, as `rips` returns them.
+        labels: For the legend. By default several diagrams are H0, H1 and so on.
+        ax: Where to draw.
+
+    Example:
+        >>> import difftopo as dt
+        >>> dt.plot.diagram(dt.rips([[0, 0], [3, 0], [3, 4], [0, 4]])).get_xlabel()
+        'birth'
+    """
+    layout = lay_out(diagrams, labels)
+    ax = axes_or_new(ax)
+    ax.plot(layout.limits, layout.limits, color="0.6", linewidth=0.8, zorder=0)
+    if layout.infinity is not None:
+        ax.axhline(layout.infinity, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
+        ax.annotate("∞", (0.97, layout.infinity), xycoords=ax.get_yaxis_transform(), ha="right")
+    for k, (pairs, label) in enumerate(zip(layout.pairs, layout.labels, strict=True)):
+        ax.scatter(*pairs.T, s=18, color=f"C{k}", alpha=0.8, linewidths=0, label=label)
+    ax.set(xlim=layout.limits, ylim=layout.limits, xlabel="birth", ylabel="death", aspect="equal")
+    _legend(ax, layout)
+    return ax
+
+
+def barcode(
+    diagrams: Diagram | Sequence[Diagram],
+    *,
+    labels: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each bar as a line from birth to death. Those that never die reach a dashed line.
+
+    Args:
+        diagrams: One diagram without batch axes, or several, as `rips` returns them.
+        labels: For the legend. By default several diagrams are H0, H1 and so on.
+        ax: Where to draw.
+
+    Example:
+        >>> import difftopo as dt
+        >>> dt.plot.barcode(dt.rips([[0, 0], [3, 0], [3, 4], [0, 4]])).get_xlabel()
+        'filtration value'
+    """
+    layout = lay_out(diagrams, labels)
+    ax = axes_or_new(ax)
+    thickness = np.clip(120 / max(1, sum(map(len, layout.pairs))), 0.4, 4)
+    top = 0
+    for k, (pairs, label) in enumerate(zip(layout.pairs, layout.labels, strict=True)):
+        birth, death = pairs[np.lexsort((-pairs[:, 1], pairs[:, 0]))].T
+        rows = top - np.arange(len(pairs))
+        ax.hlines(rows, birth, death, color=f"C{k}", linewidth=thickness, label=label)
+        top -= len(pairs) + 1
+    if layout.infinity is not None:
+        ax.axvline(layout.infinity, color="0.6", linewidth=0.8, linestyle="--")
+        ax.annotate("∞", (layout.infinity, 0.02), xycoords=ax.get_xaxis_transform())
+    ax.set(xlim=layout.limits, yticks=[], xlabel="filtration value")
+    _legend(ax, layout)
+    return ax
+
+
+def lay_out(diagrams: Diagram | Sequence[Diagram], labels: Sequence[str] | None) -> Layout:
+    """Check the diagrams, and choose limits that hold them and a place for infinity."""
+    several = list(diagrams) if isinstance(diagrams, list | tuple) else [diagrams]
+    for item in several:
+        check_diagram(item, "diagrams")
+    pairs = [item.numpy().astype(np.float64) for item in several]
+    if labels is not None and (isinstance(labels, str) or len(labels) != len(pairs)):
+        raise ValueError(f"labels must be a list of {len(pairs)}, one a diagram, got {labels!r}")
+    default = [f"$H_{{{k}}}$" if len(pairs) > 1 else None for k in range(len(pairs))]
+
+    values = np.concatenate([np.empty(0), *(p.ravel() for p in pairs)])
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 1.0)
+    margin = (high - low or abs(high) or 1.0) / 12
+    infinity = None
+    if np.isposinf(values).any():
+        infinity = high = high + margin
+    if np.isneginf(values).any():
+        infinity = low = low - margin
+    return Layout(
+        [p.clip(low, high) for p in pairs],
+        default if labels is None else list(labels),
+        (low - margin / 2, high + margin / 2),
+        infinity,
+    )
+
+
+def _legend(ax: Axes, layout: Layout) -> None:
+    if any(layout.labels):
+        ax.legend(frameon=False)
