@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -58,7 +57,7 @@ class Diagram:
         Pairs of zero length become padding.
 
         Example:
-            >>> Diagram.from_pairs([[0, 1], [2, 2], [1, math.inf]]).count
+            >>> Diagram.from_pairs([[0, 1], [2, 2], [1, torch.inf]]).count
             tensor(2)
         """
         values = as_floats(pairs, "pairs")
@@ -151,7 +150,7 @@ class Diagram:
         """The bars that die.
 
         Example:
-            >>> Diagram.from_pairs([[0, 1], [0, math.inf]]).finite().numpy()
+            >>> Diagram.from_pairs([[0, 1], [0, torch.inf]]).finite().numpy()
             array([[0., 1.]])
         """
         return self.where(self.death.isfinite())
@@ -162,7 +161,7 @@ class Diagram:
         Finite bars stay as they are. An infinite bar born at or after `value` is dropped.
 
         Example:
-            >>> Diagram.from_pairs([[0, 1], [0, math.inf]]).capped(3).numpy()
+            >>> Diagram.from_pairs([[0, 1], [0, torch.inf]]).capped(3).numpy()
             array([[0., 1.],
                    [0., 3.]])
         """

@@ -24,8 +24,8 @@ CLOUDS = [
     "dragon_1000.txt",
     "dragon_2000.txt",
     "o3_1024.txt",
-    "o3_4096.txt",
-    "cyclooctane.csv",
+    pytest.param("o3_4096.txt", marks=pytest.mark.slow),
+    pytest.param("cyclooctane.csv", marks=pytest.mark.slow),
 ]
 
 

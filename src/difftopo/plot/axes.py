@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def axes_or_new(ax: Axes | None, *, projection: str | None = None) -> Axes:
-    """The given axes, or those of a new figure. pyplot is slow to import, so that waits till now."""
+    """The given axes, or those of a new figure. pyplot is slow to import, so it waits till now."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
