@@ -1,5 +1,7 @@
 """Independent answers, and ways to compare with them."""
 
+import itertools
+
 import gudhi
 import numpy as np
 import torch
@@ -17,14 +19,50 @@ def tree_bars(tree, max_dim):
     return [tree.persistence_intervals_in_dimension(dim) for dim in range(max_dim + 1)]
 
 
-def flag_bars(matrix, max_dim=1, threshold=INF):
-    """gudhi's bars for a flag complex. The diagonal holds vertex values; inf is no edge."""
+def flag_tree(matrix, top_dim, threshold=INF):
+    """gudhi's flag complex. The diagonal holds vertex values; inf is no edge."""
     limit = min(threshold, np.finfo(float).max)
     tree = gudhi.SimplexTree.create_from_array(np.asarray(matrix, float), max_filtration=limit)
     if len(matrix) > 40:
         tree.collapse_edges()
-    tree.expansion(max_dim + 1)
-    return tree_bars(tree, max_dim)
+    tree.expansion(top_dim)
+    return tree
+
+
+def flag_bars(matrix, max_dim=1, threshold=INF):
+    return tree_bars(flag_tree(matrix, max_dim + 1, threshold), max_dim)
+
+
+def assert_cycles(h1, tree):
+    """By Gaussian elimination: each cycle is closed, appears at its birth, and at its death (no
+    sooner) becomes a boundary. The cycles are independent."""
+    value = {tuple(simplex): entry for simplex, entry in tree.get_filtration()}
+    bit = {edge: 1 << k for k, edge in enumerate(s for s in value if len(s) == 2)}
+    basis = {}
+
+    def reduced(chain, basis):
+        latest = -INF
+        while chain.bit_length() in basis:
+            other, entry = basis[chain.bit_length()]
+            chain, latest = chain ^ other, max(latest, entry)
+        return chain, latest
+
+    for simplex in (s for s in value if len(s) == 3):
+        chain, _ = reduced(sum(bit[edge] for edge in itertools.combinations(simplex, 2)), basis)
+        if chain:
+            basis[chain.bit_length()] = chain, value[simplex]
+
+    seen = {}
+    for (birth, death), cycle in zip(h1.numpy(), h1.cycle[h1.mask], strict=True):
+        edges = [tuple(sorted(edge)) for edge in cycle.tolist() if edge[0] >= 0]
+        assert not (np.bincount(np.ravel(edges)) % 2).any()
+        np.testing.assert_allclose(max(value[edge] for edge in edges), birth)
+        chain = sum(bit[edge] for edge in edges)
+        rest, filled = reduced(chain, basis)
+        np.testing.assert_allclose(INF if rest else filled, death)
+        chain, _ = reduced(chain, seen)
+        assert chain
+        seen[chain.bit_length()] = chain, 0
 
 
 def assert_bars(diagram, expected, *, rtol=1e-12, noise=0.0):

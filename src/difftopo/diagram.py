@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.utils import _pytree
 
-from difftopo._runtime.arguments import TensorLike, as_floats, widened
+from difftopo._runtime.arguments import TensorLike, as_floats, padded_stack, widened
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array
 
-_TENSORS = ("birth", "death", "mask", "birth_cell", "death_cell")
+_INDICES = ("birth_cell", "death_cell", "cycle")
+_TENSORS = ("birth", "death", "mask", *_INDICES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,8 @@ class Diagram:
         birth_cell: `(..., bars, k)` integers that name the cell at which each bar is born, as the
             filtration's docstring explains; -1 in padding. None if made from plain pairs.
         death_cell: The same for deaths; -1 also where a bar never dies.
+        cycle: `(..., bars, edges, 2)` vertices, padded with -1, in an H1 diagram that was asked
+            for with `cycles=True`: a cycle that is born and dies with each bar.
         superlevel: Whether the filtration runs downwards, so that deaths lie below births.
 
     Example:
@@ -49,6 +51,7 @@ class Diagram:
     birth_cell: Tensor | None = None
     death_cell: Tensor | None = None
     superlevel: bool = False
+    cycle: Tensor | None = None
 
     @classmethod
     def from_pairs(cls, pairs: TensorLike, *, superlevel: bool = False) -> Diagram:
@@ -92,28 +95,12 @@ class Diagram:
             raise ValueError(f"diagrams must share one batch shape, got {sorted(shapes)}")
         if len({diagram.superlevel for diagram in diagrams}) > 1:
             raise ValueError("diagrams mixes sublevel and superlevel diagrams")
-        bars = max(diagram.mask.shape[-1] for diagram in diagrams)
-
-        def values(name: str) -> Tensor:
+        fields: dict[str, Any] = {}
+        for name in _TENSORS:
             tensors = [getattr(diagram, name) for diagram in diagrams]
-            return torch.stack([pad(x, (0, bars - x.shape[-1])) for x in tensors])
-
-        def cells(name: str) -> Tensor | None:
-            tensors = [getattr(diagram, name) for diagram in diagrams]
-            if any(x is None for x in tensors):
-                return None
-            width = max(x.shape[-1] for x in tensors)
-            margins = [(0, width - x.shape[-1], 0, bars - x.shape[-2]) for x in tensors]
-            return torch.stack([pad(x, m, value=-1) for x, m in zip(tensors, margins, strict=True)])
-
-        return cls(
-            values("birth"),
-            values("death"),
-            values("mask"),
-            cells("birth_cell"),
-            cells("death_cell"),
-            diagrams[0].superlevel,
-        )
+            if all(x is not None for x in tensors):
+                fields[name] = padded_stack(tensors, -1 if name in _INDICES else 0)
+        return cls(**fields, superlevel=diagrams[0].superlevel)
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -139,12 +126,13 @@ class Diagram:
             array([[0., 5.]])
         """
         mask = self.mask & keep
-        birth_cell, death_cell = (
-            None if cells is None else cells.where(mask[..., None], -1)
-            for cells in (self.birth_cell, self.death_cell)
-        )
+        indices: dict[str, Any] = {
+            name: x.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), -1)
+            for name in _INDICES
+            if (x := getattr(self, name)) is not None
+        }
         birth, death = self.birth.where(mask, 0), self.death.where(mask, 0)
-        return Diagram(birth, death, mask, birth_cell, death_cell, self.superlevel)
+        return replace(self, birth=birth, death=death, mask=mask, **indices)
 
     def finite(self) -> Diagram:
         """The bars that die.

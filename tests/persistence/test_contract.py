@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from gudhi.dtm_rips_complex import DTMRipsComplex
+from gudhi.weighted_rips_complex import WeightedRipsComplex
 from scipy.spatial.distance import pdist, squareform
 
 import difftopo as dt
-from tests.oracles import assert_bars, assert_diagrams, flag_bars, random_tensor
+from tests.oracles import assert_bars, assert_diagrams, flag_bars, random_tensor, tree_bars
 
 
 class Case(NamedTuple):
@@ -28,6 +30,10 @@ def symmetric(x):
     return upper + upper.mT
 
 
+def sphere(x):
+    return torch.nn.functional.normalize(torch.as_tensor(x) - 0.5, dim=-1)
+
+
 def rips_case(metric, **options):
     return Case(
         lambda x: dt.rips(x - 0.5, metric=metric, **options),
@@ -44,6 +50,21 @@ CASES = {
     "rips-p1.5": rips_case("minkowski", p=1.5),
     "rips-threshold": Case(
         lambda x: dt.rips(x, threshold=0.55), lambda x: flag_bars(distances(x), 1, 0.55), (14, 3)
+    ),
+    "rips-h2": Case(
+        lambda x: dt.rips(sphere(x), 2), lambda x: flag_bars(distances(sphere(x)), 2), (16, 3)
+    ),
+    "rips-weights": Case(
+        lambda x: dt.rips(x[..., :2], weights=x[..., 2] / 8),
+        lambda x: tree_bars(
+            WeightedRipsComplex(distances(x[:, :2]), x[:, 2] / 8).create_simplex_tree(2), 1
+        ),
+        (14, 3),
+    ),
+    "rips-dtm": Case(
+        lambda x: dt.rips(x, weights=dt.distance_to_measure(x, 4)),
+        lambda x: tree_bars(DTMRipsComplex(x, k=4).create_simplex_tree(2), 1),
+        (14, 2),
     ),
     "rips-matrix": Case(
         lambda x: dt.rips(symmetric(x), metric="precomputed"),

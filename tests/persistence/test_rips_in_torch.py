@@ -100,6 +100,16 @@ def test_training_steps_leave_nothing_behind():
 
 
 def test_the_operator_is_well_formed():
-    arguments = (random_tensor(2, 9, 2), torch.tensor([9, 7]), 2.0, 1.0, 1, torch.float64)
+    arguments = (
+        random_tensor(2, 9, 2),
+        None,
+        torch.tensor([9, 7]),
+        None,
+        2.0,
+        1.0,
+        2,
+        True,
+        torch.float64,
+    )
     results = torch.library.opcheck(torch.ops.difftopo.rips.default, arguments)
     assert set(results.values()) == {"SUCCESS"}

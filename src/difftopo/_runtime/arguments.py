@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,17 @@ def _holds_tensor(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(_holds_tensor(item) for item in value)
     return isinstance(value, Tensor)
+
+
+def padded_stack(tensors: Sequence[Tensor], value: float = 0) -> Tensor:
+    """Stack tensors with the same number of axes, each padded at its ends to the largest."""
+    shape = [max(sizes) for sizes in zip(*(x.shape for x in tensors), strict=True)]
+
+    def padded(x: Tensor) -> Tensor:
+        margins = [m for axis in reversed(range(x.ndim)) for m in (0, shape[axis] - x.shape[axis])]
+        return torch.nn.functional.pad(x, margins, value=value)
+
+    return torch.stack([padded(x) for x in tensors])
 
 
 def widened(tensor: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from difftopo._runtime.jit import Array
 
@@ -21,7 +22,7 @@ def host_operator(
     """Define `torch.ops.difftopo.<name>`: NumPy code that chooses, and has no gradient.
 
     Every tensor, in or out, has one leading batch axis whose items are independent; that gives
-    the rule for `vmap`. Callers detach what they pass in. Checks on values belong in `compute`,
+    the rule for `vmap`. Only the tensors of a `Tensor[]` have none, and serve all items. Callers detach what they pass in. Checks on values belong in `compute`,
     the only place that sees values under `vmap` and `torch.compile`.
 
     Args:
@@ -37,8 +38,8 @@ def host_operator(
     operator: Operator = getattr(torch.ops.difftopo, name).default
 
     def run(*inputs: Any) -> list[Tensor]:
-        on_host = [x.contiguous().numpy(force=True) if isinstance(x, Tensor) else x for x in inputs]
-        return [torch.from_numpy(array).to(inputs[0].device) for array in compute(*on_host)]
+        arrays = compute(*map(_on_host, inputs))
+        return [torch.from_numpy(array).to(inputs[0].device) for array in arrays]
 
     def run_mapped(info: Any, axes: Sequence[Any], *inputs: Any) -> tuple[list[Tensor], list[int]]:
         def mapped_first(x: Tensor, axis: int | None) -> Tensor:
@@ -56,6 +57,29 @@ def host_operator(
     torch.library.register_fake(qualified, describe)
     torch.library.register_vmap(qualified, run_mapped)
     return operator
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_on_host(item) for item in value]
+    return value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value
+
+
+def is_tracked(*tensors: Tensor | None) -> bool:
+    """Whether a derivative in any of these might be asked for, backward or forward."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return True
+    if forward_ad._current_level >= 0:
+        return True
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def with_derivatives(values: Tensor, live: Tensor) -> Tensor:
+    """A kernel's `values`, with the derivatives of `live`, the same numbers computed in torch.
+
+    The kernel's are kept, since a second computation could round a short bar to a negative length.
+    """
+    return values + (live - live.detach())
 
 
 def dynamic_size() -> Any:

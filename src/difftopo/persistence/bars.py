@@ -65,6 +65,7 @@ def padded(
     Values are rounded to `dtype`, though held in at least float32, and bars that then have no
     length are left out. So `birth != death` is the mask.
     """
+    tables = tables or [new_bars(0, 0, 0, max(widths))]
     bars = tables[0] if len(tables) == 1 else Bars(*map(np.concatenate, zip(*tables, strict=True)))
     bars = bars._replace(values=_rounded(bars.values, dtype))
     arrays = []
@@ -92,13 +93,15 @@ def as_diagram(
     dtype: torch.dtype,
     *,
     superlevel: bool = False,
+    cycle: Tensor | None = None,
 ) -> Diagram:
     """Restore the caller's batch axes and dtype to padded `(batch, bars, ...)` tensors."""
     birth, death, birth_cell, death_cell = (
         x.reshape(*batch_shape, *x.shape[1:])
         for x in (birth.to(dtype), death.to(dtype), birth_cell, death_cell)
     )
-    return Diagram(birth, death, birth != death, birth_cell, death_cell, superlevel)
+    cycle = None if cycle is None else cycle.reshape(*batch_shape, *cycle.shape[1:])
+    return Diagram(birth, death, birth != death, birth_cell, death_cell, superlevel, cycle)
 
 
 def _rounded(values: Array, dtype: torch.dtype) -> Array:

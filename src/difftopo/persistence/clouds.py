@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from difftopo._runtime.arguments import TensorLike, as_floats, result_dtype, widened
+from difftopo._runtime.arguments import TensorLike, as_floats, padded_stack, result_dtype, widened
 
 CloudsLike = TensorLike | Sequence[TensorLike]
 
@@ -18,6 +17,8 @@ class Clouds(NamedTuple):
     sizes: Tensor  # (batch,): how many of the n points are real
     batch_shape: tuple[int, ...]  # the caller's own leading axes
     dtype: torch.dtype  # of the results
+    n: int
+    edges: Tensor | None = None  # if sparse: (batch, m), packed and sorted; `data` is their lengths
 
 
 def as_clouds(points: CloudsLike, *, matrices: bool) -> Clouds:
@@ -33,7 +34,7 @@ def as_clouds(points: CloudsLike, *, matrices: bool) -> Clouds:
         batch_shape = tuple(tensor.shape[:-2])
         data = tensor.reshape(math.prod(batch_shape), *tensor.shape[-2:])
         sizes = torch.full(data.shape[:1], data.shape[1])
-    return Clouds(widened(data), sizes, batch_shape, result_dtype(data))
+    return Clouds(widened(data), sizes, batch_shape, result_dtype(data), data.shape[1])
 
 
 def _is_table(item: object) -> bool:
@@ -67,5 +68,4 @@ def _stacked(items: list[Tensor]) -> Tensor:
         if item.device != items[0].device:
             raise ValueError(f"points[{i}] is on {item.device}, but points[0] on {items[0].device}")
     # Further coordinates of zero change no distance, so the clouds may differ in dimension too.
-    rows, columns = (max(item.shape[axis] for item in items) for axis in (0, 1))
-    return torch.stack([pad(x, (0, columns - x.shape[1], 0, rows - x.shape[0])) for x in items])
+    return padded_stack(items)

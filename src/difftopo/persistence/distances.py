@@ -35,15 +35,16 @@ def scaled_axes(points: Array) -> tuple[Array, float]:
 
 
 @leaf
-def distances_from(axes: Array, unit: float, p: float, u: int, out: Array) -> None:
-    """Write the distances from point `u` to the first `len(out)` points."""
+def distances_from(axes: Array, unit: float, p: float, u: int, first: int, out: Array) -> None:
+    """Write the distances from point `u` to the `len(out)` points from `first` on."""
     count = len(out)
     for v in range(count):
         out[v] = 0.0
     if p == 2 or p == COSINE:
         for axis in range(0, len(axes), 4):
-            a, b, c, d = axes[axis], axes[axis + 1], axes[axis + 2], axes[axis + 3]
-            au, bu, cu, du = a[u], b[u], c[u], d[u]
+            a, b = axes[axis, first:], axes[axis + 1, first:]
+            c, d = axes[axis + 2, first:], axes[axis + 3, first:]
+            au, bu, cu, du = axes[axis, u], axes[axis + 1, u], axes[axis + 2, u], axes[axis + 3, u]
             for v in range(count):
                 x, y, z, w = a[v] - au, b[v] - bu, c[v] - cu, d[v] - du
                 out[v] += (x * x + y * y) + (z * z + w * w)
@@ -55,27 +56,37 @@ def distances_from(axes: Array, unit: float, p: float, u: int, out: Array) -> No
             out[v] = math.sqrt(out[v])
     elif p == 1:
         for axis in range(len(axes)):
-            a, au = axes[axis], axes[axis, u]
+            a, au = axes[axis, first:], axes[axis, u]
             for v in range(count):
                 out[v] += abs(a[v] - au)
     else:
         for axis in range(len(axes)):
-            a, au = axes[axis], axes[axis, u]
+            a, au = axes[axis, first:], axes[axis, u]
             for v in range(count):
                 out[v] = max(out[v], abs(a[v] - au))
         if p < np.inf:
-            _finish_norms(axes, p, u, out)
+            _finish_norms(axes, p, u, first, out)
     for v in range(count):
         out[v] *= unit
 
 
 @leaf
-def _finish_norms(axes: Array, p: float, u: int, out: Array) -> None:
+def row_of_distances(data: Array, axes: Array, unit: float, p: float, u: int, out: Array) -> None:
+    """Write the distances from point `u` to all: from the matrix `data`, or else from `axes`."""
+    if p != PRECOMPUTED:
+        distances_from(axes, unit, p, u, np.int64(0), out)
+        return
+    for v in range(len(out)):
+        out[v] = abs(data[u, v])
+
+
+@leaf
+def _finish_norms(axes: Array, p: float, u: int, first: int, out: Array) -> None:
     """Turn each largest difference into a p-norm. Relative to it, no power can overflow."""
     for v in range(len(out)):
         total = 0.0
         for axis in range(len(axes)):
-            gap = abs(axes[axis, v] - axes[axis, u])
+            gap = abs(axes[axis, first + v] - axes[axis, u])
             if gap > 0:
                 total += 1.0 if gap == out[v] else (gap / out[v]) ** p
         out[v] *= total ** (1 / p)
@@ -92,7 +103,7 @@ def fill_lower_triangle(data: Array, p: float, matrix: Array, stop: Array) -> No
     for u in range(n):
         if stopped(stop):
             break
-        distances_from(axes, unit, p, u, matrix[u, : u + 1])
+        distances_from(axes, unit, p, u, np.int64(0), matrix[u, : u + 1])
 
 
 @leaf

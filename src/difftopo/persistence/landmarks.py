@@ -9,7 +9,7 @@ from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks, stopped
 from difftopo.persistence.clouds import CloudsLike, as_clouds
-from difftopo.persistence.distances import PRECOMPUTED, distances_from, scaled_axes
+from difftopo.persistence.distances import PRECOMPUTED, row_of_distances, scaled_axes
 from difftopo.persistence.metrics import host_data, metric_order
 
 
@@ -43,9 +43,11 @@ def farthest_points(
     """
     count, first = integer(count, "count", minimum=1), integer(first, "first", minimum=0)
     order = metric_order(metric, p)
-    data, sizes, batch_shape, dtype = as_clouds(points, matrices=order == PRECOMPUTED)
-    (indices,) = _choose_landmarks(data.detach(), sizes, order, count, first, dtype)
-    return indices.reshape(*batch_shape, count)
+    clouds = as_clouds(points, matrices=order == PRECOMPUTED)
+    (indices,) = _choose_landmarks(
+        clouds.data.detach(), clouds.sizes, order, count, first, clouds.dtype
+    )
+    return indices.reshape(*clouds.batch_shape, count)
 
 
 def _compute(
@@ -78,11 +80,7 @@ def _spread(data: Array, sizes: Array, p: float, indices: Array, stop: Array) ->
             if stopped(stop):
                 return
             latest = indices[item, k - 1]
-            if p == PRECOMPUTED:
-                for v in range(n):
-                    row[v] = abs(data[item, latest, v])
-            else:
-                distances_from(axes, unit, p, latest, row)
+            row_of_distances(data[item], axes, unit, p, latest, row)
             gap_bits[latest], widest = -1, -1
             for v in range(n):
                 gap_bits[v] = min(gap_bits[v], row_bits[v])

@@ -6,12 +6,12 @@ from difftopo._runtime.jit import Array, kernel
 from difftopo.persistence.distances import TILE
 
 # Five printed digits, or float32 distances by the matrix-product formula, err by less than this.
-_ROUNDING = 2e-3
+ROUNDING = 2e-3
 
 
 def check_matrices(matrices: Array, sizes: Array, eps: float) -> None:
     """Check float64 `(batch, n, n)` matrices, of which the first `sizes` rows are real."""
-    item, u, v = _first_fault(matrices, sizes, max(_ROUNDING, 2 * eps))
+    item, u, v = _first_fault(matrices, sizes, max(ROUNDING, 2 * eps))
     if item < 0:
         return
     a, b = matrices[item, u, v], matrices[item, v, u]
@@ -19,7 +19,7 @@ def check_matrices(matrices: Array, sizes: Array, eps: float) -> None:
     if np.isnan(a) or np.isnan(b):
         fault = f"contains NaN between points {v} and {u}{where}; a missing edge is inf"
     elif u == v:
-        fault = f"has {a:.6g} at [{u}, {u}]{where}, but its diagonal must be zero"
+        fault = f"has {a:.6g} at [{u}, {u}]{where}, but its diagonal must be zero (see weights)"
     elif min(a, b) < 0:
         fault = f"has the negative distance {min(a, b):.6g} between points {v} and {u}{where}"
     else:

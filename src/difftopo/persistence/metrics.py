@@ -8,6 +8,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import check_finite, choice, number
 from difftopo._runtime.jit import Array
+from difftopo.persistence.clouds import Clouds
 from difftopo.persistence.distances import COSINE, PRECOMPUTED
 from difftopo.persistence.matrices import check_matrices
 
@@ -49,49 +50,49 @@ def host_data(data: Array, sizes: Array, order: float, dtype: torch.dtype) -> Ar
     return points / np.maximum(np.linalg.norm(points, axis=-1, keepdims=True), 1)
 
 
-def edge_lengths(data: Tensor, ends: Tensor, lengths: Tensor, order: float) -> Tensor:
-    """Give known edge lengths their derivatives, of every order.
+def edge_lengths(clouds: Clouds, ends: Tensor, order: float, known: Tensor | None = None) -> Tensor:
+    """The lengths of chosen edges, with finite derivatives of every order.
 
     Args:
-        data: `(batch, n, d)` points or `(batch, n, n)` matrices.
-        ends: `(batch, edges, 2)` vertices, -1 where there is no edge.
-        lengths: `(batch, edges)`, from the kernel. These are returned as the values, since a second
-            computation could round a tied or very short bar to a negative length.
+        clouds: Points or matrices.
+        ends: `(batch, edges, 2)` vertices, or -1 where there is no edge; it then has no gradient.
         order: From `metric_order`.
+        known: The `(batch, edges)` lengths themselves, if at hand and not zero. It saves time.
     """
-    batch, n, d = data.shape
-    absent = ends[..., 0] < 0
-    ends = ends.clamp(min=0)
-    rows = ends + n * torch.arange(batch, device=data.device)[:, None, None]
+    data, n = clouds.data, clouds.n
+    absent, ends = ends[..., 0] < 0, ends.clamp(min=0)
+    if clouds.edges is not None:
+        at = torch.searchsorted(clouds.edges, ends.amax(-1) << 32 | ends.amin(-1))
+        return data.gather(1, at).masked_fill(absent, 0)
+    rows = ends + n * torch.arange(len(data), device=data.device)[:, None, None]
     if order == PRECOMPUTED:
-        entries = data.reshape(-1)[rows * n + ends.flip(-1)].masked_fill(absent[..., None], 0)
-        live = (entries / 2).sum(-1)
-    else:
-        points = (_unit_vectors(data) if order == COSINE else data).reshape(batch * n, d)
-        tails, heads = rows.flatten(0, 1).unbind(-1)
-        gaps = (points.index_select(0, heads) - points.index_select(0, tails)).unflatten(
-            0, absent.shape
-        )
-        live = _norms(gaps, lengths, absent, order)
-    return lengths + (live - live.detach())
+        entries = data.reshape(-1)[rows * n + ends.flip(-1)]
+        return (entries.masked_fill(absent[..., None], 0) / 2).sum(-1)
+    points = (_unit_vectors(data) if order == COSINE else data).flatten(0, 1)
+    tails, heads = rows.flatten(0, 1).unbind(-1)
+    gaps = points.index_select(0, heads) - points.index_select(0, tails)
+    known = None if known is None else known.masked_fill(absent, 0)
+    return norms(gaps.unflatten(0, absent.shape), order, known)
 
 
-def _norms(gaps: Tensor, lengths: Tensor, absent: Tensor, order: float) -> Tensor:
+def norms(gaps: Tensor, order: float, scale: Tensor | None = None) -> Tensor:
+    """The norms along the last axis, at any scale, with finite derivatives even at zero."""
     if order == COSINE:
         return (gaps * gaps).sum(-1) / 2
     if order == 1:
         return gaps.abs().sum(-1)
     if order == math.inf:
         return gaps.abs().amax(-1)
-    # In units of the known length no power can overflow. An absent edge has no gap, and adding 1
-    # keeps its root differentiable.
-    scale = lengths.masked_fill(absent, 1)
-    gaps = gaps / scale[..., None]
+    # In units of about the length no power can overflow, and adding 1 to a zero sum keeps its root
+    # differentiable.
+    scale = gaps.detach().abs().amax(-1) if scale is None else scale
+    zero = scale == 0
+    gaps = gaps / scale.masked_fill(zero, 1)[..., None]
     if order == 2:
-        return ((gaps * gaps).sum(-1) + absent).sqrt() * scale
+        return (gaps.square().sum(-1) + zero).sqrt() * scale
     flat = gaps == 0  # below order 2, the second derivative would be infinite there
     powers = gaps.abs().masked_fill(flat, 1).pow(order).masked_fill(flat, 0)
-    return (powers.sum(-1) + absent).pow(1 / order) * scale
+    return (powers.sum(-1) + zero).pow(1 / order) * scale
 
 
 def _unit_vectors(points: Tensor) -> Tensor:

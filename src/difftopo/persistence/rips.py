@@ -7,17 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import integer, number
+from difftopo._runtime.arguments import as_floats, check_finite, integer, number, padded_stack
 from difftopo._runtime.jit import Array
-from difftopo._runtime.operators import host_operator
+from difftopo._runtime.operators import host_operator, is_tracked, with_derivatives
 from difftopo.diagram import Diagram
 from difftopo.persistence.bars import as_diagram, describe_padded, padded
-from difftopo.persistence.clouds import CloudsLike, as_clouds
+from difftopo.persistence.clouds import Clouds, CloudsLike, as_clouds
+from difftopo.persistence.cycles import check_cycles, describe_cycles, padded_cycles
 from difftopo.persistence.distances import PRECOMPUTED
-from difftopo.persistence.flag.dense import dense_bars
+from difftopo.persistence.flag.routes import Batch, flag_bars
 from difftopo.persistence.metrics import edge_lengths, host_data, metric_order
+from difftopo.persistence.sparse import as_edge_lists, is_sparse
 
-_MOST_POINTS = 30_000
+_HIGHEST_DIM = 30
 
 
 def rips(
@@ -27,21 +29,28 @@ def rips(
     metric: str = "minkowski",
     p: float | None = None,
     threshold: float | None = None,
+    weights: CloudsLike | None = None,
+    cycles: bool = False,
 ) -> tuple[Diagram, ...]:
     """The persistence diagrams of the Vietoris-Rips filtration, in dimensions 0 to `max_dim`.
 
     Vertices enter at 0, and any other simplex at the length of its longest edge. Coefficients are
     mod 2, and bars of zero length are left out. Each birth and death is the length of one edge and
-    has that length's derivatives, of every order. Where lengths tie, vertex order picks the edge.
+    has that length's derivatives, of every order. Where lengths tie, one of the edges is picked,
+    the same one each time.
 
     Args:
         points: `(..., n, d)` coordinates, or a list of `(n, d)` clouds of any sizes. With
-            `metric="precomputed"`, symmetric `(n, n)` matrices instead, where inf is "no edge".
+            `metric="precomputed"`, symmetric `(n, n)` matrices instead, where inf is "no edge". In
+            a sparse matrix, from scipy or torch, each stored entry is an edge, even if it is 0.
         max_dim: The highest homology dimension.
         metric: "minkowski" (the p-norm), "euclidean", "manhattan", "chebyshev", "cosine"
             (1 minus the cosine of the angle) or "precomputed".
         p: The order of the norm, from 1 to inf. By default 2.
-        threshold: Leave out longer edges. Classes still alive there never die.
+        threshold: Leave out all that would enter later. Classes still alive there never die.
+        weights: `(..., n)` or a list, not negative, as from `distance_to_measure`. Vertex u then
+            enters at 2 w[u], and the edge uv at max(length + w[u] + w[v], 2 w[u], 2 w[v]).
+        cycles: Also find a representative cycle for each H1 bar, as `h1.cycle`.
 
     Returns:
         A `Diagram` for each dimension, with the batch shape, dtype and device of `points`. Its
@@ -58,36 +67,120 @@ def rips(
         tensor([0., 1.])
     """
     max_dim = integer(max_dim, "max_dim", minimum=0)
-    if max_dim > 1:
-        raise ValueError(f"max_dim must be 0 or 1, got {max_dim}")
+    if max_dim > _HIGHEST_DIM:
+        raise ValueError(f"max_dim must be at most {_HIGHEST_DIM}, got {max_dim}")
+    check_cycles(cycles, max_dim)
     order = metric_order(metric, p)
     limit = math.inf if threshold is None else number(threshold, "threshold", minimum=0)
-    data, sizes, batch_shape, dtype = as_clouds(points, matrices=order == PRECOMPUTED)
-    if data.shape[1] > _MOST_POINTS:
-        raise ValueError(
-            f"points has {data.shape[1]:,} points in one cloud, above the limit of "
-            f"{_MOST_POINTS:,}; choose landmarks with farthest_points"
-        )
+    clouds = _as_input(points, order)
+    births = None if weights is None else 2 * _as_weights(weights, clouds)
 
-    chosen = _choose_cells(data.detach(), sizes, order, limit, max_dim, dtype)
+    chosen = _choose_cells(
+        clouds.data.detach(),
+        clouds.edges,
+        clouds.sizes,
+        None if births is None else births.detach(),
+        order,
+        limit,
+        max_dim,
+        cycles,
+        clouds.dtype,
+    )
     diagrams = []
     for dim in range(max_dim + 1):
         values, cells = chosen[2 * dim : 2 * dim + 2]
         birth, death = values.unbind(-1)
         birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1]
-        if dim > 0:
-            birth = edge_lengths(data, birth_cell[..., :2], birth, order)
-        death = edge_lengths(data, death_cell[..., :2], death, order)
-        diagrams.append(as_diagram(birth, death, birth_cell, death_cell, batch_shape, dtype))
+        if is_tracked(clouds.data, births):
+            birth = _differentiable(birth, birth_cell, clouds, births, order)
+            death = _differentiable(death, death_cell, clouds, births, order)
+        cycle = chosen[-1] if cycles and dim == 1 else None
+        diagrams.append(
+            as_diagram(
+                birth, death, birth_cell, death_cell, clouds.batch_shape, clouds.dtype, cycle=cycle
+            )
+        )
     return tuple(diagrams)
 
 
+def _as_input(points: CloudsLike, order: float) -> Clouds:
+    first = points[0] if isinstance(points, list | tuple) and points else points
+    if not is_sparse(first):
+        return as_clouds(points, matrices=order == PRECOMPUTED)
+    if order != PRECOMPUTED:
+        raise TypeError(
+            "points is sparse; pass metric='precomputed' if it holds distances, "
+            "or make it dense if it holds coordinates"
+        )
+    return as_edge_lists(points)
+
+
+def _as_weights(weights: CloudsLike, clouds: Clouds) -> Tensor:
+    """`(batch, n)`, from one weight for each point."""
+    if isinstance(weights, list | tuple) and len(clouds.batch_shape) == 1 and weights:
+        items = [as_floats(item, "weights") for item in weights]
+        if all(item.ndim == 1 for item in items):
+            if [len(item) for item in items] != clouds.sizes.tolist():
+                raise ValueError("weights must list as many values for each cloud as it has points")
+            weights = padded_stack(items)
+    tensor, shape = as_floats(weights, "weights").to(clouds.data), (*clouds.batch_shape, clouds.n)
+    if tensor.shape not in (shape, shape[-1:]):
+        raise ValueError(f"weights must have shape {shape}, got {tuple(tensor.shape)}")
+    return tensor.expand(shape).reshape(len(clouds.data), clouds.n)
+
+
+def _differentiable(
+    values: Tensor, cells: Tensor, clouds: Clouds, births: Tensor | None, order: float
+) -> Tensor:
+    """The values at which these simplices enter, as functions of the points and weights."""
+    ends = cells[..., :2]
+    if births is None:
+        vertex = ends.shape[-1] == 1
+        return (
+            values
+            if vertex
+            else with_derivatives(values, edge_lengths(clouds, ends, order, values))
+        )
+    entered = births.gather(1, ends.clamp(min=0).flatten(1)).view_as(ends).masked_fill(ends < 0, 0)
+    live = entered.amax(-1)
+    if ends.shape[-1] == 2:
+        live = live.maximum(edge_lengths(clouds, ends, order) + entered.sum(-1) / 2)
+    return with_derivatives(values, live)
+
+
 def _compute(
-    data: Array, sizes: Array, order: float, threshold: float, max_dim: int, dtype: torch.dtype
+    data: Array,
+    edges: Array | None,
+    sizes: Array,
+    births: Array | None,
+    order: float,
+    threshold: float,
+    max_dim: int,
+    cycles: bool,
+    dtype: torch.dtype,
 ) -> list[Array]:
-    data = host_data(data, sizes, order, dtype)
-    tables = dense_bars(data, sizes, order, _as_rounded(threshold, dtype), max_dim)
-    return padded(tables, len(data), range(2, max_dim + 3), dtype)
+    data = host_data(data, sizes, order, dtype) if edges is None else data.astype(np.float64)
+    if births is None:
+        births = np.zeros((len(data), sizes.max(initial=0)))
+    else:
+        check_finite(births, "weights")
+        if (births < 0).any():
+            raise ValueError(f"weights must not be negative, got {births.min() / 2:.6g}")
+    threshold = _as_rounded(threshold, dtype)
+    tables, found = flag_bars(
+        Batch(
+            data,
+            edges,
+            sizes,
+            births.astype(np.float64, copy=False),
+            order,
+            threshold,
+            max_dim,
+            cycles,
+        )
+    )
+    arrays = padded(tables, len(data), range(2, max_dim + 3), dtype)
+    return [*arrays, padded_cycles(found, arrays[3][:, :, 0, :2])] if cycles else arrays
 
 
 def _as_rounded(threshold: float, dtype: torch.dtype) -> float:
@@ -99,15 +192,16 @@ def _as_rounded(threshold: float, dtype: torch.dtype) -> float:
     return float(np.nextafter((rounded.item() + above.item()) / 2, 0))
 
 
-def _describe(
-    data: Tensor, sizes: Tensor, order: float, threshold: float, max_dim: int, dtype: Any
-) -> list[Tensor]:
-    return describe_padded(data, range(2, max_dim + 3))
+def _describe(data: Tensor, *arguments: Any) -> list[Tensor]:
+    *_, max_dim, cycles, _ = arguments
+    tensors = describe_padded(data, range(2, max_dim + 3))
+    return [*tensors, describe_cycles(tensors[3])] if cycles else tensors
 
 
 _choose_cells = host_operator(
     "rips",
-    "Tensor data, Tensor sizes, float order, float threshold, int max_dim, ScalarType dtype",
+    "Tensor data, Tensor? edges, Tensor sizes, Tensor? births, float order, float threshold, "
+    "int max_dim, bool cycles, ScalarType dtype",
     compute=_compute,
     describe=_describe,
 )

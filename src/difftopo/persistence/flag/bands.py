@@ -42,7 +42,8 @@ def next_band(
     Shorter edges that it lacks are added to it instead. Only the first `most_ties` edges of length
     `end` are taken, since all edges might tie; the last result says whether none was left.
     """
-    lengths, edges = np.empty(most_ties, np.float64), np.empty(most_ties, np.int64)
+    room = min(most_ties, 1 << 16)
+    lengths, edges = np.empty(room, np.float64), np.empty(room, np.int64)
     count = ties = 0
     for u in range(1, len(matrix)):
         if count + u > len(edges):

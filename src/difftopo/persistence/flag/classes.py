@@ -1,65 +1,99 @@
-"""Homology classes as sums of loops, kept up to date lazily as loops die.
+"""Homology classes as sums of generators, kept up to date lazily as generators die.
 
 A class is the place of its entry in one pool of integers: what the class has since become (or
-itself), its number of loops, and those loops from the youngest down. The pool starts with the class
-zero and then with each loop alone, so that a loop has died when its own entry points elsewhere.
-`pool[-1]` is the first free place.
+itself), its number of generators, and those from the youngest down. A generator is named by the
+class that holds it alone, so it has died when that entry points elsewhere; the row of its bar comes
+next in the pool. `pool[-1]` is the first free place.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from difftopo._runtime.jit import Array, kernel, leaf
-from difftopo.persistence.structures.column import is_zero, pop_largest, toggle
+from difftopo.persistence.structures.arrays import with_room
+from difftopo.persistence.structures.column import is_zero, new_column, pop_largest, toggle
 
 ZERO = 0
 
 
-@kernel
-def new_pool(loops: int) -> Array:
-    """A pool in which all `loops` are alive."""
-    pool = np.empty(16 * loops + 32, np.int64)
-    pool[ZERO], pool[ZERO + 1] = ZERO, 0
-    for loop in range(loops):
-        place = alone(loop)
-        pool[place], pool[place + 1], pool[place + 2] = place, 1, loop
-    pool[-1] = alone(loops)
-    return pool
+class Classes(NamedTuple):
+    pool: Array
+    total: Array  # a column over the generators in which sums are formed; zero between uses
 
 
 @kernel
-def larger_pool(pool: Array) -> Array:
+def new_classes(room: int) -> Classes:
+    """Only the class zero."""
+    pool = np.empty(room + 64, np.int64)
+    pool[ZERO], pool[ZERO + 1], pool[-1] = ZERO, 0, ZERO + 2
+    return Classes(pool, new_column(len(pool)))
+
+
+@kernel
+def enlarged(classes: Classes) -> Classes:
     """A copy with twice the room."""
-    if len(pool) >= 2**30:
-        raise MemoryError("the classes of H1 no longer fit their index type")
-    larger = np.empty(2 * len(pool), np.int64)
-    for place in range(pool[-1]):
-        larger[place] = pool[place]
-    larger[-1] = pool[-1]
-    return larger
+    if len(classes.pool) >= 2**30:
+        raise MemoryError("the homology classes no longer fit their 32-bit index")
+    pool = with_room(classes.pool, 2 * len(classes.pool))
+    pool[-1] = classes.pool[-1]
+    return Classes(pool, new_column(len(pool)))
 
 
 @leaf
-def has_room(pool: Array, alive: int) -> bool:
-    """Whether the few classes that one triangle can make will fit."""
-    return pool[-1] + 5 * (alive + 2) < len(pool)
+def has_room(classes: Classes, alive: int) -> bool:
+    """Whether a few more classes will fit, given how many generators are alive."""
+    return classes.pool[-1] + 5 * (alive + 4) < len(classes.pool)
 
 
 @leaf
-def alone(loop: int) -> int:
-    """The class of one loop."""
-    return 2 + 3 * loop
+def new_generator(classes: Classes, bar: int) -> int:
+    """The class of a cycle that has just been born."""
+    pool = classes.pool
+    place = pool[-1]
+    pool[place], pool[place + 1], pool[place + 2], pool[place + 3] = place, 1, place, bar
+    pool[-1] = place + 4
+    return place
 
 
 @leaf
-def current(pool: Array, total: Array, place: int) -> int:
-    """The same class written in living loops. `total` is a zero column for scratch."""
-    latest = place
+def add(classes: Classes, place: int) -> None:
+    """Add a class to the total."""
+    pool = classes.pool
+    for i in range(place + 2, place + 2 + pool[place + 1]):
+        toggle(classes.total, pool[i])
+
+
+@leaf
+def take_total(classes: Classes) -> int:
+    """Empty the total into a class of living generators."""
+    pool, total = classes
+    place = pool[-1]
+    end = place + 2
+    while not is_zero(total):
+        generator = pop_largest(total)
+        if pool[generator] == generator:
+            pool[end] = generator
+            end += 1
+        else:
+            add(classes, pool[generator])
+    count = end - place - 2
+    if count < 2:
+        return ZERO if count == 0 else pool[place + 2]
+    pool[place], pool[place + 1], pool[-1] = place, count, end
+    return place
+
+
+@leaf
+def current(classes: Classes, place: int) -> int:
+    """The same class, written in living generators."""
+    pool, latest = classes.pool, place
     while pool[latest] != latest:
         latest = pool[latest]
     for i in range(latest + 2, latest + 2 + pool[latest + 1]):
-        if pool[alone(pool[i])] != alone(pool[i]):
-            add(pool, total, latest)
-            pool[latest] = store(pool, total)
+        if pool[pool[i]] != pool[i]:
+            add(classes, latest)
+            pool[latest] = take_total(classes)
             latest = pool[latest]
             break
     pool[place] = latest
@@ -67,35 +101,9 @@ def current(pool: Array, total: Array, place: int) -> int:
 
 
 @leaf
-def add(pool: Array, total: Array, place: int) -> None:
-    """Add a class to the column `total`."""
-    for i in range(place + 2, place + 2 + pool[place + 1]):
-        toggle(total, pool[i])
-
-
-@leaf
-def store(pool: Array, total: Array) -> int:
-    """Empty `total` into a class of living loops."""
-    place = pool[-1]
-    end = place + 2
-    while not is_zero(total):
-        loop = pop_largest(total)
-        if pool[alone(loop)] == alone(loop):
-            pool[end] = loop
-            end += 1
-        else:
-            add(pool, total, pool[alone(loop)])
-    count = end - place - 2
-    if count < 2:
-        return ZERO if count == 0 else alone(pool[place + 2])
-    pool[place], pool[place + 1], pool[-1] = place, count, end
-    return place
-
-
-@leaf
-def kill_youngest(pool: Array, total: Array, place: int) -> int:
-    """Declare a non-zero current class to be zero. Return the loop that dies of it."""
-    add(pool, total, place)
-    loop = pop_largest(total)
-    pool[alone(loop)] = store(pool, total)
-    return loop
+def kill_youngest(classes: Classes, place: int) -> int:
+    """Declare a current, non-zero class to be zero. Return the bar that ends."""
+    add(classes, place)
+    generator = pop_largest(classes.total)
+    classes.pool[generator] = take_total(classes)
+    return classes.pool[generator + 3]

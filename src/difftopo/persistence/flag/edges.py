@@ -13,3 +13,9 @@ def pack(u: int, v: int) -> int:
 def unpack(edge: int) -> tuple[int, int]:
     """The larger and the smaller end."""
     return edge >> 32, edge & 0xFFFFFFFF
+
+
+@leaf
+def weighted(length: float, u_birth: float, v_birth: float) -> float:
+    """The value of an edge whose ends enter at these values, which are twice their weights."""
+    return max(length + u_birth / 2 + v_birth / 2, u_birth, v_birth)

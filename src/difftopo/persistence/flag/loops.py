@@ -16,12 +16,21 @@ import numpy as np
 from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.persistence.bars import Bars, new_bars
-from difftopo.persistence.flag import classes
 from difftopo.persistence.flag.bands import LONGEST, band_end, next_band, sampled_lengths
-from difftopo.persistence.flag.classes import ZERO
+from difftopo.persistence.flag.classes import (
+    ZERO,
+    Classes,
+    add,
+    current,
+    enlarged,
+    has_room,
+    kill_youngest,
+    new_classes,
+    new_generator,
+    take_total,
+)
 from difftopo.persistence.flag.edges import unpack
 from difftopo.persistence.structures.bitsets import flip_edge, lowest_bit, word_count
-from difftopo.persistence.structures.column import new_column
 
 # Finding a band costs a pass over the matrix, about as much as sorting this share of its edges.
 _FIRST_SHARE = 1 / 48
@@ -34,49 +43,46 @@ class _Graph(NamedTuple):
     adjacency: Array  # (n, words): the edges so far
     marked: Array  # (n, words)
     marks: Array  # (n,): the number of marked edges at each vertex
-    classes: Array  # for each marked edge, in the order of the lower triangle
+    table: Array  # the class of each marked edge, in the order of the lower triangle
+    doubtful: Array  # (words,): the vertices of the lune that have yet to answer
 
 
 @kernel
-def loop_bars(
-    matrix: Array, births: Array, table: Array, item: int, width: int, stop: Array
-) -> Bars:
+def loop_bars(matrix: Array, births: Array, table: Array, item: int, stop: Array) -> Bars:
     """H1 in order of birth, given the edges `births` that open loops, in order.
 
     `table` is scratch space: int32, with an entry for each edge.
     """
     n, loops = len(matrix), len(births)
-    bars = new_bars(loops, item, 1, width)
+    bars = new_bars(loops, item, np.int64(1), np.int64(3))
     for loop in range(loops):
         u, v = unpack(births[loop])
         bars.values[loop, 0], bars.cells[loop, 0, 0], bars.cells[loop, 0, 1] = matrix[u, v], v, u
     if loops == 0:
         return bars
 
-    shape = (n, word_count(n))
-    graph = _Graph(
-        np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.zeros(n, np.int64), table
-    )
-    pool, total, doubtful = classes.new_pool(loops), new_column(loops), np.empty(shape[1], np.int64)
-    sample = sampled_lengths(matrix)
+    words = word_count(n)
+    adjacency, marked = np.zeros((n, words), np.int64), np.zeros((n, words), np.int64)
+    graph = _Graph(adjacency, marked, np.zeros(n, np.int64), table, np.empty(words, np.int64))
+    classes, sample = new_classes(16 * loops), sampled_lengths(matrix)
     born = alive = np.int64(0)
     start = end = share = 0.0
     complete = True
     while (alive > 0 or born < loops) and not stopped(stop):
         if alive == 0:  # every class is zero until the next birth, so leap to it
-            start, share = bars.values[born, 0], max(_FIRST_SHARE, 8 / n)
+            start, share = bars.values[born, 0], _FIRST_SHARE
         else:
-            start, share = end, max(min(2 * share, _LARGEST_SHARE), 8 / n)
-        share = min(share, _LARGEST_BAND / len(table))
+            start, share = end, min(2 * share, _LARGEST_SHARE)
+        share = min(max(share, 8 / n), _LARGEST_BAND / len(table))
         if complete or start > end:
             end = band_end(sample, start, share)
         most_ties = int(share * len(table)) + n
-        lengths, edges, complete = next_band(matrix, graph.adjacency, start, end, most_ties)
+        lengths, edges, complete = next_band(matrix, adjacency, start, end, most_ties)
         while len(edges) > 0 and not stopped(stop):
-            if not classes.has_room(pool, alive):
-                pool = classes.larger_pool(pool)
+            if not has_room(classes, alive):
+                classes = enlarged(classes)
             done, born, alive = _insert(
-                lengths, edges, births, born, alive, graph, pool, total, doubtful, bars, stop
+                lengths, edges, births, born, alive, graph, classes, bars, stop
             )
             lengths, edges = lengths[done:], edges[done:]
         if complete and end == LONGEST:
@@ -92,93 +98,113 @@ def _insert(
     born: int,
     alive: int,
     graph: _Graph,
-    pool: Array,
-    total: Array,
-    doubtful: Array,
+    classes: Classes,
     bars: Bars,
     stop: Array,
 ) -> tuple[int, int, int]:
-    """Insert edges until the pool is full. Return their number, and the new `born` and `alive`.
+    """Insert edges until the classes need room. Return their number, `born` and `alive`.
 
-    An edge that is left half way may be inserted again from the start.
+    An edge that is left half way can be inserted again from the start.
     """
-    adjacency, marked, marks = graph.adjacency, graph.marked, graph.marks
     for position in range(len(edges)):
         u, v = unpack(edges[position])
         if born < len(births) and edges[position] == births[born]:
-            _set_class(graph, u, v, classes.alone(born))
+            if not has_room(classes, alive):
+                return position, born, alive
+            _set_class(graph, u, v, new_generator(classes, born))
             born, alive = born + 1, alive + 1
-        elif alive > 0 and marks[u] + marks[v] > 0:
-            sure = left = 0
-            for word in range(len(doubtful)):
-                lune = adjacency[u, word] & adjacency[v, word]
-                doubtful[word] = lune & (marked[u, word] | marked[v, word])
-                sure |= lune ^ doubtful[word]
-                left |= doubtful[word]
-            own = _UNKNOWN if left != 0 and sure == 0 else ZERO
-            word = 0
-            while left != 0:
-                while doubtful[word] == 0:
-                    word += 1
-                w = word << 6 | lowest_bit(doubtful[word])
-                doubtful[word] &= doubtful[word] - 1
-                left = 0
-                for k in range(len(doubtful)):
-                    doubtful[k] &= ~adjacency[w, k]
-                    left |= doubtful[k]
-
+        elif alive > 0 and graph.marks[u] + graph.marks[v] > 0:
+            w, own = _survey_lune(graph, u, v)
+            while w >= 0:
                 a, b = _class_of(graph, u, w), _class_of(graph, v, w)
-                plain = ZERO if a == b else a + b if a == ZERO or b == ZERO else _UNKNOWN
-                if plain != _UNKNOWN and plain == own:
-                    continue
-                if not classes.has_room(pool, alive) or stopped(stop):
-                    return position, born, alive
-                route = _route_class(graph, pool, total, u, v, w)
-                own = route if own == _UNKNOWN else classes.current(pool, total, own)
-                if own != route:
-                    classes.add(pool, total, own)
-                    classes.add(pool, total, route)
-                    boundary = classes.store(pool, total)
+                plain = ZERO if a == b else a + b if min(a, b) == ZERO else _UNKNOWN
+                if plain == _UNKNOWN or plain != own:
+                    if not has_room(classes, alive) or stopped(stop):
+                        return position, born, alive
+                    route = _route_class(graph, classes, u, v, w)
+                    own = route if own == _UNKNOWN else current(classes, own)
+                    boundary = _sum(classes, own, route)
                     if boundary != ZERO:
-                        loop = classes.kill_youngest(pool, total, boundary)
-                        bars.values[loop, 1] = lengths[position]
-                        cell = bars.cells[loop, 1]
+                        loop = kill_youngest(classes, boundary)
+                        cell, bars.values[loop, 1] = bars.cells[loop, 1], lengths[position]
                         cell[0], cell[1], cell[2] = v, u, w
                         alive -= 1
+                w = _next_doubtful(graph, w)
             if own != ZERO:
                 _set_class(graph, u, v, own)
         elif alive == 0 and born == len(births):
             break
-        flip_edge(adjacency, u, v)
+        flip_edge(graph.adjacency, u, v)
     return len(edges), born, alive
 
 
 @leaf
-def _route_class(graph: _Graph, pool: Array, total: Array, u: int, v: int, w: int) -> int:
-    """The current class of the path u-w-v. Brings the classes of its two edges up to date."""
+def _survey_lune(graph: _Graph, u: int, v: int) -> tuple[int, int]:
+    """Fill `doubtful`. Return one of them or -1, and the class of uv if it is already plain."""
+    adjacency, marked, doubtful = graph.adjacency, graph.marked, graph.doubtful
+    sure = left = 0
+    for word in range(len(doubtful)):
+        lune = adjacency[u, word] & adjacency[v, word]
+        doubtful[word] = lune & (marked[u, word] | marked[v, word])
+        sure |= lune ^ doubtful[word]
+        left |= doubtful[word]
+    if left == 0:
+        return -1, ZERO
+    return _take_first(doubtful, np.int64(0)), _UNKNOWN if sure == 0 else ZERO
+
+
+@leaf
+def _next_doubtful(graph: _Graph, answered: int) -> int:
+    """The next vertex that no answer so far speaks for, or -1."""
+    doubtful, left = graph.doubtful, 0
+    for word in range(len(doubtful)):
+        doubtful[word] &= ~graph.adjacency[answered, word]
+        left |= doubtful[word]
+    return -1 if left == 0 else _take_first(doubtful, answered >> 6)
+
+
+@leaf
+def _take_first(bits: Array, word: int) -> int:
+    while bits[word] == 0:
+        word += 1
+    member = word << 6 | lowest_bit(bits[word])
+    bits[word] &= bits[word] - 1
+    return member
+
+
+@leaf
+def _route_class(graph: _Graph, classes: Classes, u: int, v: int, w: int) -> int:
+    """The current class of the path u-w-v. Brings its two edges up to date, and so may unmark."""
     a, b = _class_of(graph, u, w), _class_of(graph, v, w)
     if a != ZERO:
-        a = classes.current(pool, total, a)
+        a = current(classes, a)
         _set_class(graph, u, w, a)
     if b != ZERO:
-        b = classes.current(pool, total, b)
+        b = current(classes, b)
         _set_class(graph, v, w, b)
-    if a == ZERO or b == ZERO:
+    return _sum(classes, a, b)
+
+
+@leaf
+def _sum(classes: Classes, a: int, b: int) -> int:
+    if a == b:
+        return ZERO
+    if min(a, b) == ZERO:
         return a + b
-    classes.add(pool, total, a)
-    classes.add(pool, total, b)
-    return classes.store(pool, total)
+    add(classes, a)
+    add(classes, b)
+    return take_total(classes)
 
 
 @leaf
 def _class_of(graph: _Graph, u: int, v: int) -> int:
-    return graph.classes[_slot(u, v)] if graph.marked[u, v >> 6] >> (v & 63) & 1 else ZERO
+    return graph.table[_slot(u, v)] if graph.marked[u, v >> 6] >> (v & 63) & 1 else ZERO
 
 
 @leaf
 def _set_class(graph: _Graph, u: int, v: int, place: int) -> None:
     change = (place != ZERO) - (graph.marked[u, v >> 6] >> (v & 63) & 1)
-    graph.classes[_slot(u, v)] = place
+    graph.table[_slot(u, v)] = place
     if change != 0:
         flip_edge(graph.marked, u, v)
         graph.marks[u] += change

@@ -31,3 +31,21 @@ def flip_edge(adjacency: Array, u: int, v: int) -> None:
     """Add the edge uv to a graph held as one bitset for each vertex, or remove it if present."""
     adjacency[u, v >> 6] ^= 1 << (v & 63)
     adjacency[v, u >> 6] ^= 1 << (u & 63)
+
+
+@leaf
+def some_member(bits: Array, words: int, hint: int) -> int:
+    """A member of the set in the first `words` words, or -1 if it is empty.
+
+    Different hints give scattered members. Along a trajectory, the first member would lie at the
+    set's very edge, and the next one right beside it.
+    """
+    hint = (hint + 1) * 0x5851F42D4C957F2D >> 40
+    at = ((hint >> 6 & 0xFFFF) * words) >> 16
+    for _ in range(words):
+        word = bits[at]
+        if word != 0:
+            upper = word & (-1 << (hint & 63))
+            return at << 6 | lowest_bit(upper if upper != 0 else word)
+        at = at + 1 if at + 1 < words else 0
+    return -1

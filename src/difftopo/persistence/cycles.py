@@ -1,0 +1,96 @@
+"""A representative cycle for each H1 bar."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import dynamic_size
+from difftopo.persistence.flag.edges import unpack
+from difftopo.persistence.flag.graph import Graph, rank_of
+from difftopo.persistence.reduction import Columns, reduce_columns
+
+Cycles = dict[frozenset[int], Array]  # from the ends of a birth edge to (edges, 2) vertices
+
+
+def loop_cycles(graph: Graph, edges: Array, triangles: Array, births: Array, stop: Array) -> Cycles:
+    """The cycles born at the edges `births`, `(bars, 2)` vertices. Each starts with that edge.
+
+    `triangles`, `(m, 3)` vertices in order of entry, must hold every one that fills a loop. A bar's
+    cycle is then the reduced boundary of the triangle that ends it. If it never ends, any cycle
+    through its birth edge and earlier ones will do, and this takes one with the fewest edges.
+    """
+    boundaries = Columns(
+        np.arange(0, triangles.size + 1, 3), ranks_around(graph, triangles).ravel()
+    )
+    pivots, (starts, rows) = reduce_columns(boundaries, len(edges), stop)
+    owners = np.full(len(edges) + 1, -1)
+    owners[pivots] = np.arange(len(pivots))
+    search = np.full((3, len(graph.starts)), -1)
+    cycles = {}
+    for ends, rank in zip(births.tolist(), ranks_around(graph, births)[:, 0], strict=True):
+        if stop[0]:
+            break
+        if (owner := owners[rank]) >= 0:
+            packed = edges[rows[starts[owner] : starts[owner + 1]]]
+        else:
+            packed = edges[_shortest_cycle(graph, edges, rank, search)]
+        cycles[frozenset(ends)] = np.column_stack([packed & 0xFFFFFFFF, packed >> 32])
+    return cycles
+
+
+def check_cycles(cycles: bool, max_dim: int) -> None:
+    if cycles and max_dim < 1:
+        raise ValueError("cycles belong to H1, so they need max_dim of at least 1")
+
+
+def describe_cycles(cells: Tensor) -> Tensor:
+    """An empty tensor shaped as `padded_cycles` returns it, given the cells of H1."""
+    return cells.new_empty((*cells.shape[:2], dynamic_size(), 2))
+
+
+def padded_cycles(cycles: Sequence[Cycles], birth_cells: Array) -> Array:
+    """`(batch, bars, edges, 2)`, in the order of the padded `(batch, bars, 2)` birth edges."""
+    chosen = [
+        (item, bar, cycles[item][frozenset(birth_cells[item, bar].tolist())])
+        for item, bar in np.argwhere(birth_cells[..., 0] >= 0)
+    ]
+    longest = max((len(cycle) for *_, cycle in chosen), default=0)
+    result = np.full((*birth_cells.shape[:2], longest, 2), -1, np.int64)
+    for item, bar, cycle in chosen:
+        result[item, bar, : len(cycle)] = cycle
+    return result
+
+
+@kernel
+def ranks_around(graph: Graph, polygons: Array) -> Array:
+    """The rank of the edge from each vertex of a row to the next, and from its last to its first."""
+    count, corners = polygons.shape
+    ranks = np.empty((count, corners), np.int64)
+    for row in range(count):
+        for k in range(corners):
+            ranks[row, k] = rank_of(graph, polygons[row, k], polygons[row, (k + 1) % corners])
+    return ranks
+
+
+@kernel
+def _shortest_cycle(graph: Graph, edges: Array, birth: int, search: Array) -> Array:
+    """The ranks along it, by breadth-first search. `search` is scratch that calls may share."""
+    seen, arrival, queue = search[0], search[1], search[2]
+    source, target = unpack(edges[birth])
+    seen[source], queue[0] = birth, source
+    head, tail = 0, 1
+    while seen[target] != birth:
+        for i in range(graph.starts[queue[head]], graph.starts[queue[head] + 1]):
+            v, rank = graph.entries[i, 0], graph.entries[i, 1]
+            if rank < birth and seen[v] != birth:
+                seen[v], arrival[v], queue[tail] = birth, rank, v
+                tail += 1
+        head += 1
+    queue[0], size = birth, 1
+    while target != source:
+        queue[size] = arrival[target]
+        u, v = unpack(edges[arrival[target]])
+        target, size = u + v - target, size + 1
+    return queue[:size]

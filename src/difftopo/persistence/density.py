@@ -1,0 +1,119 @@
+"""The distance to measure: how far each point lies from the bulk of its cloud."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import integer, number
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import host_operator
+from difftopo._runtime.threads import map_chunks, stopped
+from difftopo.persistence.clouds import CloudsLike, as_clouds
+from difftopo.persistence.distances import COSINE, PRECOMPUTED, row_of_distances, scaled_axes
+from difftopo.persistence.metrics import edge_lengths, host_data, metric_order, norms
+
+
+def distance_to_measure(
+    points: CloudsLike,
+    k: int,
+    *,
+    q: float = 2,
+    metric: str = "minkowski",
+    p: float | None = None,
+) -> Tensor:
+    """For each point, the q-mean of its distances to the `k` nearest points, itself included.
+
+    As the `weights` of `rips` it delays outliers, so that they cannot fill a loop early. That is
+    the DTM filtration of Anai et al. (2019), with the values of gudhi's `DTMRipsComplex`.
+
+    Args:
+        points: As for `rips`: `(..., n, d)`, a list of clouds, or dense distance matrices.
+        k: How many points make a bulk; at most the size of the cloud.
+        q: The order of the mean, from 1 to inf.
+        metric: As for `rips`.
+        p: As for `rips`.
+
+    Returns:
+        `(..., n)`, differentiable. For a list, shorter clouds are padded with 0.
+
+    Example:
+        >>> distance_to_measure([[0.0], [1.0], [2.0], [10.0]], k=2, q=1)
+        tensor([0.5000, 0.5000, 0.5000, 4.0000], dtype=torch.float64)
+    """
+    k, q = integer(k, "k", minimum=1), number(q, "q", minimum=1)
+    order = metric_order(metric, p)
+    clouds = as_clouds(points, matrices=order == PRECOMPUTED)
+    (nearest,) = _choose_nearest(clouds.data.detach(), clouds.sizes, order, k, clouds.dtype)
+    own = torch.arange(clouds.n, device=nearest.device)[:, None]
+    ends = torch.stack([nearest, own.where(nearest >= 0, -1)], -1)
+    lengths = edge_lengths(clouds, ends.flatten(1, 2), order).view_as(nearest)
+    means = norms(lengths, q) / k ** (1 / q)
+    return means.reshape(*clouds.batch_shape, clouds.n).to(clouds.dtype)
+
+
+def _compute(data: Array, sizes: Array, order: float, k: int, dtype: torch.dtype) -> list[Array]:
+    if k > sizes.min(initial=k):
+        raise ValueError(f"k is {k}, but points has a cloud of only {sizes.min()}")
+    data = host_data(data, sizes, order, dtype)
+    batch, n, d = data.shape
+    nearest = np.full((batch, n, k), -1, np.int64)
+
+    def job(start: int, end: int, stop: Array) -> None:
+        for item in range(start, end):
+            size = sizes[item]
+            if order != PRECOMPUTED and size > 100 * 2 ** min(d + 1, 30):  # then a tree prunes well
+                nearest[item, :size] = _by_tree(data[item, :size], order, k)
+            else:
+                _by_rows(data[item], order, nearest[item, :size], stop)
+
+    map_chunks(job, batch, seconds=data.size * n * 2e-9)
+    if (nearest >= 0).sum() < k * sizes.sum():
+        raise ValueError(f"k is {k}, but some row of points has fewer finite distances")
+    nearest[
+        nearest == np.arange(n)[:, None]
+    ] = -1  # a matrix's diagonal is zero only up to rounding
+    return [nearest]
+
+
+def _by_tree(points: Array, order: float, k: int) -> Array:
+    from scipy.spatial import KDTree
+
+    points = np.ldexp(points, -math.frexp(np.abs(points).max())[1])  # it takes powers of lengths
+    _, nearest = KDTree(points).query(points, range(1, k + 1), p=2 if order == COSINE else order)
+    return nearest
+
+
+@kernel
+def _by_rows(data: Array, p: float, nearest: Array, stop: Array) -> None:
+    """Scan each row, keeping its k least in a heap with the largest at the root."""
+    n, k = nearest.shape
+    axes, unit = scaled_axes(data[: 0 if p == PRECOMPUTED else n])
+    row, lengths = np.empty(n, np.float64), np.empty(k, np.float64)
+    for u in range(n):
+        if stopped(stop):
+            return
+        row_of_distances(data, axes, unit, p, u, row)
+        for i in range(k):
+            lengths[i] = np.inf
+        for v in range(n):
+            if row[v] < lengths[0]:
+                at, child = 0, 1
+                while child < k:
+                    child += child + 1 < k and lengths[child + 1] > lengths[child]
+                    if lengths[child] <= row[v]:
+                        break
+                    lengths[at], nearest[u, at] = lengths[child], nearest[u, child]
+                    at, child = child, 2 * child + 1
+                lengths[at], nearest[u, at] = row[v], v
+
+
+_choose_nearest = host_operator(
+    "nearest_points",
+    "Tensor data, Tensor sizes, float order, int k, ScalarType dtype",
+    compute=_compute,
+    describe=lambda data, sizes, order, k, dtype: [
+        data.new_empty((*data.shape[:2], k), dtype=torch.int64)
+    ],
+)
