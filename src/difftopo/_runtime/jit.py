@@ -28,6 +28,11 @@ def leaf(function: Function) -> Function:
     return _compile(function, _nrt=False, no_cpython_wrapper=True)
 
 
+def inlined(function: Function) -> Function:
+    """A `leaf` so short that passing its arrays would cost more than its body."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
 def _compile(function: Function, **options: bool) -> Function:
     options = {"nogil": True, "no_cfunc_wrapper": True, **options}
     try:

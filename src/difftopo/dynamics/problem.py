@@ -1,0 +1,190 @@
+"""A batch of initial value problems, checked and laid out in rows."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+
+from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, result_dtype, widened
+from difftopo._runtime.jit import Array
+from difftopo.dynamics.tracing.recording import plain
+
+Field = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One ordinary call of the right-hand side, on which to trace and test it."""
+
+    f: Field
+    time: Tensor
+    state: Tensor
+    params: dict[str, Tensor]
+
+    @property
+    def arguments(self) -> list[Tensor]:
+        return [self.time, self.state, *self.params.values()]
+
+    def evaluate(self) -> Tensor:
+        try:
+            return self.f(self.time, self.state, **self.params)
+        except Exception as error:
+            error.add_note(
+                f"f was called as f(t, y{''.join(f', {name}=...' for name in self.params)}), "
+                f"with one state y of shape {tuple(self.state.shape)} and dtype {self.state.dtype}"
+            )
+            raise
+
+    def checked(self, result: Any) -> Tensor:
+        """The result of `evaluate`, if it can be the state's rate of change."""
+        if not isinstance(result, Tensor):
+            raise TypeError(
+                f"f must return a tensor, got {type(result).__name__}; torch.stack joins components"
+            )
+        if result.is_complex():
+            raise TypeError(f"f must return a real tensor, got {result.dtype}")
+        if result.shape != self.state.shape and not result.numel() == self.state.numel() == 1:
+            raise ValueError(
+                f"f must return the shape of one state, {tuple(self.state.shape)}, "
+                f"got {tuple(result.shape)}"
+            )
+        return result
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to integrate.
+
+    Attributes:
+        f: The right-hand side.
+        y0: Initial states `(rows, d)`, in the precision that `f` is called with.
+        times: Output times, strictly monotonic.
+        params: Each of shape `(rows, ...)`.
+        batch: The axes that were flattened into rows.
+        dtype: The dtype of the result.
+    """
+
+    f: Field
+    y0: Tensor
+    times: Array
+    params: dict[str, Tensor]
+    batch: tuple[int, ...]
+    dtype: torch.dtype
+
+    def sample(self) -> Sample:
+        """A call near the first row, but off the zeros and symmetries where errors would hide."""
+        start = plain(self.y0, self.y0.shape[1:]).cpu().double().numpy()
+        nudge = 0.01 * irregular(len(start))
+        nearby = np.where(start == 0, nudge, start * (1 + nudge))
+        state = torch.tensor(nearby, dtype=self.y0.dtype, device=self.y0.device)
+        time = state.new_tensor(0.618 * self.times[0] + 0.382 * self.times[-1])
+        params = {
+            name: plain(value, value.shape[1:]).to(state, copy=True).requires_grad_()
+            for name, value in self.params.items()
+        }
+        # A leaf could not be written in place, which the tracer should be the one to find.
+        return Sample(self.f, time, state.requires_grad_().clone(), params)
+
+
+def pose(
+    f: Field,
+    y0: TensorLike,
+    t: TensorLike,
+    params: Mapping[str, TensorLike] | None,
+    param_ndim: Mapping[str, int],
+) -> Problem:
+    """Check the arguments of a simulation, and broadcast their batch axes."""
+    start = _finite(y0, "y0")
+    if start.ndim == 0 or start.shape[-1] == 0:
+        raise ValueError(f"y0 must have shape (..., d) with d >= 1, got {tuple(start.shape)}")
+    if not isinstance(params, Mapping | None):
+        raise TypeError(f"params must map names to values, got {type(params).__name__}")
+    values = {name: _finite(value, f"params[{name!r}]") for name, value in (params or {}).items()}
+    for name, ndim in param_ndim.items():
+        if name not in values or values[name].ndim < ndim:
+            raise ValueError(f"param_ndim gives {name!r} {ndim} axes, but params has no such value")
+
+    cuts = {name: value.ndim - param_ndim.get(name, 0) for name, value in values.items()}
+    batches = {name: tuple(value.shape[: cuts[name]]) for name, value in values.items()}
+    try:
+        batch = np.broadcast_shapes(start.shape[:-1], *batches.values())
+    except ValueError:
+        raise ValueError(
+            f"the batch axes of y0, {tuple(start.shape[:-1])}, and of params, {batches}, do not "
+            "broadcast; declare vector and matrix parameters in param_ndim"
+        ) from None
+
+    def rows(value: Tensor, cut: int) -> Tensor:
+        shape = value.shape[cut:]
+        return (
+            value.to(start.device).expand(batch + shape).reshape(np.prod(batch, dtype=int), *shape)
+        )
+
+    laid_out = {name: rows(value, cuts[name]) for name, value in values.items()}
+    return Problem(f, rows(widened(start), -1), _times(t), laid_out, batch, result_dtype(start))
+
+
+def transforms_active() -> bool:
+    """Are we inside `torch.func.grad`, `vmap` or the like?"""
+    return torch._C._are_functorch_transforms_active()
+
+
+@contextmanager
+def ordinary_torch(device: torch.device) -> Iterator[None]:
+    """Leave the caller's transforms, autocast and gradient mode, to look at `f` on its own."""
+    with (
+        temporarily_clear_interpreter_stack(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        without_autocast(device),
+    ):
+        yield
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Half precision would drown the error estimates."""
+    active = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if active else nullcontext()
+
+
+@lru_cache(maxsize=64)
+def irregular(count: int) -> Array:
+    """Fixed numbers between 0.5 and 1 that no symmetry of a system will relate."""
+    return np.random.default_rng(count).uniform(0.5, 1, count)
+
+
+def _finite(value: TensorLike, name: str) -> Tensor:
+    tensor = as_floats(value, name)
+    check_finite(_host_values(tensor), name)
+    return tensor
+
+
+def _host_values(tensor: Tensor) -> Array:
+    """All the values behind a tensor; under `vmap`, those of the whole batch."""
+    with torch._C._DisableFuncTorch():
+        return torch.func.debug_unwrap(tensor).detach().cpu().double().numpy()
+
+
+def _times(t: TensorLike) -> Array:
+    tensor = as_floats(t, "t")
+    times = _host_values(tensor)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ValueError(
+            "t requires a gradient, which simulate does not give; detach it, or make the time "
+            "scale a parameter that multiplies f"
+        )
+    if times.ndim != 1 or len(times) == 0 or tensor.ndim != 1:
+        raise ValueError(
+            f"t must be one list of times for the whole batch, got shape {times.shape}"
+        )
+    check_finite(times, "t")
+    gaps = np.diff(times)
+    if not ((gaps > 0).all() or (gaps < 0).all()):
+        raise ValueError("t must be strictly increasing or strictly decreasing")
+    return np.array(times)  # a copy, since the backward pass reads it later

@@ -1,0 +1,112 @@
+"""Compile graphs to machine code with numba's LLVM.
+
+A graph is already in the form that LLVM wants. Going through Python source and numba's type
+inference would take some hundred times longer for each operation.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+
+import llvmlite.binding as llvm
+from numba.core.compiler_lock import global_compiler_lock
+
+from difftopo.dynamics.tracing.graph import Node, ancestors
+
+# Every function takes these two numbers and four arrays, and returns nothing.
+_NUMBERS, _ARRAYS = ("time", "length"), ("state", "values", "extra", "out")
+_ARGUMENTS = ", ".join(
+    [f"double %{name}" for name in _NUMBERS] + [f"double* noalias %{name}" for name in _ARRAYS]
+)
+_WORTH_OPTIMISING = 5000  # operations; beyond this, LLVM's scheduler takes seconds
+
+# `{r}` is the result and `{0}`, `{1}`, ... the operands. The rest come from C's maths library.
+_INSTRUCTIONS = {
+    "add": "{r} = fadd double {0}, {1}",
+    "sub": "{r} = fsub double {0}, {1}",
+    "mul": "{r} = fmul double {0}, {1}",
+    "div": "{r} = fdiv double {0}, {1}",
+    "neg": "{r} = fneg double {0}",
+    "detach": "{r} = bitcast double {0} to double",
+    "less": "{r}.if = fcmp olt double {0}, {1}\n{r} = uitofp i1 {r}.if to double",
+    "equal": "{r}.if = fcmp oeq double {0}, {1}\n{r} = uitofp i1 {r}.if to double",
+    "where": "{r}.if = fcmp une double {0}, 0.0\n{r} = select i1 {r}.if, double {1}, double {2}",
+    "maximum": """{r}.less = fcmp olt double {0}, {1}
+        {r}.nan = fcmp uno double {1}, 0.0
+        {r}.if = or i1 {r}.less, {r}.nan
+        {r} = select i1 {r}.if, double {1}, double {0}""",
+    "absorbing_mul": """{r}.left = fcmp oeq double {0}, 0.0
+        {r}.right = fcmp oeq double {1}, 0.0
+        {r}.if = or i1 {r}.left, {r}.right
+        {r}.product = fmul double {0}, {1}
+        {r} = select i1 {r}.if, double 0.0, double {r}.product""",
+}
+_INTRINSICS = {"abs": "llvm.fabs.f64", "sqrt": "llvm.sqrt.f64", "floor": "llvm.floor.f64"}
+
+
+class MachineCode:
+    """Compiled functions, each of which writes its nodes to `out`.
+
+    The addresses are valid for as long as this object lives.
+    """
+
+    def __init__(self, functions: Mapping[str, Sequence[Node]]) -> None:
+        bodies = {name: ancestors(outputs) for name, outputs in functions.items()}
+        nodes = [node for body in bodies.values() for node in body]
+        source = [*sorted({_declaration(node) for node in nodes if _is_call(node)})]
+        source += [_definition(name, bodies[name], functions[name]) for name in functions]
+        with global_compiler_lock:  # LLVM's context is shared with numba
+            llvm.initialize_native_target()
+            llvm.initialize_native_asmprinter()
+            target = llvm.Target.from_triple(llvm.get_process_triple())
+            level = 2 if len(nodes) < _WORTH_OPTIMISING else 0
+            machine = target.create_target_machine(features=_features(), opt=level, jit=True)
+            module = llvm.parse_assembly("\n".join(source))
+            self._engine = llvm.create_mcjit_compiler(module, machine)
+            self._engine.finalize_object()
+            self.addresses = {name: self._engine.get_function_address(name) for name in functions}
+
+
+def _features() -> str:
+    try:
+        return llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on every platform
+        return ""
+
+
+def _definition(name: str, body: Sequence[Node], outputs: Sequence[Node]) -> str:
+    lines = [_instruction(node) for node in body if node.op != "constant"]
+    for place, node in enumerate(outputs):
+        lines.append(f"%out.{place} = getelementptr double, double* %out, i64 {place}")
+        lines.append(f"store double {_name(node)}, double* %out.{place}")
+    return "\n".join([f"define void @{name}({_ARGUMENTS}) nounwind {{", *lines, "ret void", "}"])
+
+
+def _instruction(node: Node) -> str:
+    result, operands = _name(node), [_name(operand) for operand in node.operands]
+    if _is_call(node):
+        arguments = ", ".join(f"double {operand}" for operand in operands)
+        return f"{result} = call double @{_INTRINSICS.get(node.op, node.op)}({arguments})"
+    if node.op != "input":
+        return _INSTRUCTIONS[node.op].format(*operands, r=result)
+    array, place = node.label
+    if array in _NUMBERS:
+        return f"{result} = bitcast double %{array} to double"
+    return (
+        f"{result}.at = getelementptr double, double* %{array}, i64 {place}\n"
+        f"{result} = load double, double* {result}.at"
+    )
+
+
+def _is_call(node: Node) -> bool:
+    return bool(node.operands) and node.op not in _INSTRUCTIONS
+
+
+def _declaration(node: Node) -> str:
+    arguments = ", ".join(["double"] * len(node.operands))
+    return f"declare double @{_INTRINSICS.get(node.op, node.op)}({arguments})"
+
+
+def _name(node: Node) -> str:
+    if node.op == "constant":
+        return "0x" + struct.pack(">d", node.label).hex()
+    return f"%n{node.index}"

@@ -1,0 +1,126 @@
+"""The functions that the integrator calls, derived from the graph of a right-hand side.
+
+All take `(time, length, state, values, extra, out)`. With J and P the derivatives of f by the state
+and by the values:
+
+- `field` writes f.
+- `tangent` takes `state` = (y, v), and writes (f, J v + P extra).
+- `pullback` writes Jᵀ extra, and adds Pᵀ extra to the entries of `out` after that.
+
+A small system also gets `step` and `step_back`: a whole Runge–Kutta step of the given length and
+its pullback, laid out as in the integrator. With no loops or calls, they take half the time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from difftopo._runtime.jit import Array
+from difftopo.dynamics.tableaux import TABLEAUX, Tableau, combine, take_stages
+from difftopo.dynamics.tracing.derivatives import pull_back, push_forward
+from difftopo.dynamics.tracing.graph import Graph, Node, ancestors
+
+_LITERALS = (0, 1, -1, 2, 0.5)  # other constants are data, so that changing them compiles nothing
+_SMALL = 64  # nodes
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A right-hand side in plain tuples, so that equal ones can share their machine code.
+
+    Attributes:
+        nodes: The operation, operands and label of each.
+        outputs: The nodes that are the components of f.
+        value_count: How many of `values` are differentiable; constants come after them.
+    """
+
+    nodes: tuple[tuple[str, tuple[int, ...], Any], ...]
+    outputs: tuple[int, ...]
+    value_count: int
+
+    def at(self, time: Node, state: Sequence[Node] | Array) -> Array:
+        """The nodes of f at the given time and state, in their graph."""
+        given = {("time", 0): time, **{("state", i): node for i, node in enumerate(state)}}
+        built: list[Node] = []
+        for op, operands, label in self.nodes:
+            node = given.get(label) or time.graph.add(op, tuple(built[i] for i in operands), label)
+            built.append(node)
+        return np.array([built[i] for i in self.outputs])
+
+
+def formula_of(outputs: Sequence[Node], value_count: int) -> tuple[Formula, Array]:
+    """The formula that computes these nodes, and the constants that it must be given."""
+    nodes = ancestors(outputs)
+    place = {node: i for i, node in enumerate(nodes)}
+    listing: list[tuple[str, tuple[int, ...], Any]] = []
+    constants: list[float] = []
+    for node in nodes:
+        if node.op == "constant" and node.label not in _LITERALS:
+            listing.append(("input", (), ("values", value_count + len(constants))))
+            constants.append(node.label)
+        else:
+            listing.append((node.op, tuple(place[x] for x in node.operands), node.label))
+    formula = Formula(tuple(listing), tuple(place[node] for node in outputs), value_count)
+    return formula, np.array(constants)
+
+
+def derive(formula: Formula, method: str) -> dict[str, list[Node]]:
+    """The outputs of each function."""
+    graph, size = Graph(), len(formula.outputs)
+    state = graph.inputs("state", 2 * size)
+    field = list(formula.at(graph.inputs("time", 1)[0], state[:size]))
+    functions = {
+        "field": field,
+        "tangent": field + _tangent(formula, field, state[:size], state[size:]),
+        "pullback": _pullback(formula, field),
+    }
+    if len(formula.nodes) + size <= _SMALL:
+        functions["step"] = _step(formula, TABLEAUX[method], graph, probed=method == "adaptive")
+        functions["step_back"] = _step_back(formula, TABLEAUX[method], graph)
+    return functions
+
+
+def _tangent(
+    formula: Formula, outputs: list[Node], inputs: list[Node], changes: list[Node]
+) -> list[Node]:
+    graph = outputs[0].graph
+    inputs = inputs + graph.inputs("values", formula.value_count)
+    changes = changes + graph.inputs("extra", formula.value_count)
+    return push_forward(outputs, dict(zip(inputs, changes, strict=True)))
+
+
+def _pullback(formula: Formula, outputs: list[Node]) -> list[Node]:
+    graph, size = outputs[0].graph, len(formula.outputs)
+    inputs = graph.inputs("state", size) + graph.inputs("values", formula.value_count)
+    gradients = pull_back(outputs, graph.inputs("extra", len(outputs)), inputs)
+    so_far = [graph.zero] * size + graph.inputs("out", len(inputs))[size:]
+    return [total + gradient for total, gradient in zip(so_far, gradients, strict=True)]
+
+
+def _step_rows(formula: Formula, tableau: Tableau, state: Array, slope: Array) -> list[Array]:
+    """The new state, its slope, its error, and the coefficients of θ to θ⁴."""
+    time, length = (state[0].graph.inputs(name, 1)[0] for name in ("time", "length"))
+    new, slopes = take_stages(tableau, formula.at, time, length, state, slope)
+    sums = [combine(weights, slopes) * length for weights in (tableau.error, *tableau.dense)]
+    return [new, slopes[-1], *sums]
+
+
+def _step(formula: Formula, tableau: Tableau, graph: Graph, *, probed: bool) -> list[Node]:
+    size = len(formula.outputs)
+    point = np.array(graph.inputs("state", (4 if probed else 2) * size)).reshape(2, -1)
+    rows = np.array(_step_rows(formula, tableau, *point[:, :size]))
+    if not probed:
+        return list(rows.flat)
+    inputs, changes = list(point[:, :size].flat), list(point[:, size:].flat)
+    probe = np.full_like(rows, graph.zero)  # it needs no dense output
+    probe[:3] = np.array(_tangent(formula, list(rows[:3].flat), inputs, changes)).reshape(3, -1)
+    return list(np.hstack([rows, probe]).flat)
+
+
+def _step_back(formula: Formula, tableau: Tableau, graph: Graph) -> list[Node]:
+    state = np.array(graph.inputs("state", len(formula.outputs)))
+    slope = formula.at(graph.inputs("time", 1)[0], state)
+    new, _, _, *dense = _step_rows(formula, tableau, state, slope)
+    return _pullback(formula, list(np.concatenate([new, state, *dense])))

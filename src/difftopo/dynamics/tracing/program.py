@@ -1,0 +1,108 @@
+"""A right-hand side as machine code, checked against torch."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.jit import Array
+from difftopo.dynamics.problem import Sample
+from difftopo.dynamics.tracing.codegen import MachineCode
+from difftopo.dynamics.tracing.functions import Formula, derive, formula_of
+from difftopo.dynamics.tracing.graph import Untraceable
+from difftopo.dynamics.tracing.recording import Recording, plain
+from difftopo.dynamics.tracing.tracer import Tracer
+
+_AGREEMENT = 1e-3  # torch may have computed any part in float32, and cancelled some digits
+_CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_double] * 2, *[ctypes.c_void_p] * 4)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The compiled `functions` of a right-hand side.
+
+    Their `values` are the parameters, then the captured tensors, then `constants`.
+    """
+
+    code: MachineCode
+    constants: Array
+    operations: int
+
+    def with_constants(self, values: Array) -> Array:
+        """Complete each row of parameters and captured tensors."""
+        complete = np.empty((len(values), values.shape[1] + len(self.constants)))
+        complete[:, : values.shape[1]], complete[:, values.shape[1] :] = values, self.constants
+        return complete
+
+
+def record(sample: Sample) -> Recording:
+    """Call the function once, and transcribe what it does."""
+    with Recording(sample.arguments) as recording:
+        result = sample.evaluate()
+    recording.finish(sample.checked(result))
+    return recording
+
+
+def build(sample: Sample, method: str) -> tuple[Program, Recording]:
+    """Compile the function, and give a recording of a call that it is known to reproduce.
+
+    Raises:
+        Untraceable: If the function is anything but a fixed formula in its tensors.
+    """
+    with Tracer(sample.time, sample.state, list(sample.params.values())) as tracer:
+        result = sample.evaluate()
+    outputs = tracer.outputs(sample.checked(result))
+    traced_values = _flatten(tracer.captured)
+    recording = record(sample)
+    if recording.transcript != tracer.transcript or not np.array_equal(
+        _flatten(recording.captured), traced_values, equal_nan=True
+    ):
+        raise Untraceable("does something different each time that it is called")
+
+    formula, constants = formula_of(outputs, tracer.value_count)
+    program = Program(_compile(formula, method), constants, len(formula.nodes))
+    _compare_with_torch(program, sample, traced_values)
+    return program, recording
+
+
+@lru_cache(maxsize=64)
+def _compile(formula: Formula, method: str) -> MachineCode:
+    return MachineCode(derive(formula, method))
+
+
+def _compare_with_torch(program: Program, sample: Sample, captured: Array) -> None:
+    """A net for whatever the tracer did not see: hooks, custom gradients, foreign code."""
+    inputs = [sample.state, *sample.params.values()]
+    weights = torch.linspace(1, 2, len(sample.state)).to(sample.state)
+    with Recording(sample.arguments) as recording:  # which stands in for transformed tensors
+        expected = sample.evaluate()
+    expected = recording.finish(expected).to(sample.state)
+    gradients: Sequence[Tensor] = [torch.zeros_like(x) for x in inputs]
+    if expected.requires_grad:
+        try:
+            gradients = torch.autograd.grad(
+                expected.reshape(-1), inputs, weights, retain_graph=True, materialize_grads=True
+            )
+        except RuntimeError as error:
+            raise Untraceable(f"cannot be differentiated by torch ({error})") from error
+
+    state, extra = _flatten(inputs[:1]), _flatten([weights])
+    values = np.concatenate([_flatten(inputs[1:]), captured, program.constants])
+    for name, reference in (("field", _flatten([expected])), ("pullback", _flatten(gradients))):
+        out = np.zeros(len(state) + len(values))
+        pointers = (array.ctypes.data for array in (state, values, extra, out))
+        _CALL(program.code.addresses[name])(sample.time.item(), 0, *pointers)
+        known = np.isfinite(reference)
+        margin = _AGREEMENT * np.abs(reference[known]).max(initial=0)
+        if not np.allclose(out[: len(reference)][known], reference[known], rtol=0, atol=margin):
+            what = "value" if name == "field" else "gradient"
+            raise Untraceable(f"gives another {what} in torch than its trace does")
+
+
+def _flatten(tensors: Sequence[Tensor]) -> Array:
+    arrays = [plain(x, [x.numel()]).cpu().double().numpy() for x in tensors]
+    return np.concatenate([np.empty(0), *arrays])

@@ -1,0 +1,124 @@
+"""Watch one call of a function: which torch calls it makes, and which outside tensors it reads.
+
+Python's own state (attributes, globals, closures) can reach the result only as an argument of a
+torch call, or by choosing which calls are made. So two calls with equal transcripts compute the
+same function of their tensors, and that is how a stale trace is recognised.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+# These hand a tensor's values to Python, where they cannot be followed.
+_READERS = {
+    *("item", "tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"),
+    *("__float__", "__int__", "__complex__", "__bool__", "apply_"),
+}
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}  # they read tensors within lists
+
+
+def plain(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The first entries of a tensor, free of autograd and of `torch.func`'s wrappers."""
+    entries = torch.func.debug_unwrap(tensor).detach().reshape(-1)
+    return entries[: torch.Size(shape).numel()].reshape(shape)
+
+
+class Recording(TorchFunctionMode):
+    """While active, transcribes torch calls.
+
+    Attributes:
+        transcript: The calls and their arguments, with tensors as numbers.
+        captured: The floating tensors that came from outside: parameters, buffers, closures.
+        leak: The name of a call that took varying values out of torch, if there was one.
+    """
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.transcript: list[Any] = [(x.shape, x.dtype, x.device) for x in arguments]
+        self.captured: list[Tensor] = []
+        self.leak: str | None = None
+        self._places: dict[int, int] = {}
+        self._tensors: list[Tensor] = []  # kept alive, so that no `id` is reused
+        self._fixed: set[int] = set()
+        self._remember(arguments)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        entry = [func, torch.is_grad_enabled()]
+        args = self._transcribe(args, entry)
+        kwargs = dict(self._transcribe(tuple(kwargs.items()), entry)) if kwargs else {}
+        self.transcript.append(entry)
+        name = getattr(func, "__name__", "")
+        if name in _READERS:
+            if id(args[0]) not in self._fixed:
+                self.leak = name
+            return func(*args, **kwargs)
+        if name in _CONSTRUCTORS and _lists_tensors([*args, *kwargs.values()]):
+            self.leak = f"torch.{name} on a list of tensors; use torch.stack"
+        result = self.call(func, args, kwargs)
+        self._remember(result if isinstance(result, list | tuple) else [result])
+        return result
+
+    def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Make a call that has been transcribed."""
+        return func(*args, **kwargs)
+
+    def meet(self, tensor: Tensor) -> None:
+        """Called when a tensor from outside is first used."""
+
+    def finish(self, result: Tensor) -> Tensor:
+        """Note which tensor the function returned."""
+        return self._transcribe(result, self.transcript)
+
+    def _transcribe(self, value: Any, entry: list[Any]) -> Any:
+        """Append `value` to `entry`, and return what should be passed on in its place."""
+        if isinstance(value, Tensor):
+            if id(value) not in self._places:
+                self._capture(value)
+            place = self._places[id(value)]
+            entry.append((Tensor, place))
+            return self._tensors[place]
+        if type(value) in (list, tuple):
+            entry.append((type(value), len(value)))
+            return type(value)([self._transcribe(item, entry) for item in value])
+        if isinstance(value, slice):
+            self._transcribe((value.start, value.stop, value.step), entry)
+        elif isinstance(value, np.ndarray):
+            entry.append((value.dtype, value.shape, value.tobytes()))
+        else:
+            entry.append(repr(value))  # unlike the value itself, equal to itself when NaN
+        return value
+
+    def _capture(self, tensor: Tensor) -> None:
+        transformed = torch.func.debug_unwrap(tensor) is not tensor
+        used = plain(tensor, tensor.shape) if transformed else tensor
+        self._places[id(tensor)] = len(self._tensors)
+        self._tensors.append(used)
+        if tensor.is_floating_point():
+            self.captured.append(tensor)
+            self.transcript.append((tensor.shape, tensor.dtype))
+        else:  # indices and masks are built into the code
+            self.transcript.append((tensor.dtype, used.to_dense().tolist()))
+            if used.shape != torch.func.debug_unwrap(tensor).shape:
+                self.leak = "an index that vmap varies"
+        if not (transformed or tensor.requires_grad):
+            self._fixed.add(id(tensor))
+        self.meet(used)
+
+    def _remember(self, values: Sequence[Any]) -> None:
+        for value in values:
+            if isinstance(value, Tensor) and id(value) not in self._places:
+                self._places[id(value)] = len(self._tensors)
+                self._tensors.append(value)
+
+
+def _lists_tensors(values: Sequence[Any]) -> bool:
+    lists = [value for value in values if isinstance(value, list | tuple)]
+    return any(
+        any(isinstance(item, Tensor) for item in items) or _lists_tensors(items) for items in lists
+    )
