@@ -1,5 +1,6 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
 from difftopo.plot.diagrams import barcode, diagram
+from difftopo.plot.matching import matching
 
-__all__ = ["barcode", "diagram"]
+__all__ = ["barcode", "diagram", "matching"]

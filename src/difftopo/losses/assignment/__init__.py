@@ -1,0 +1,1 @@
+"""Kernels that find an optimal matching between the bars of two diagrams."""

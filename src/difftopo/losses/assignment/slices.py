@@ -1,0 +1,105 @@
+"""Optimal matchings between the projections of diagrams onto lines, which sorting gives."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.threads import stopped
+from difftopo.losses.assignment.moves import endless_bars
+
+
+class Sorted(NamedTuple):
+    """One number for each finite bar, in increasing order and followed by at least one inf."""
+
+    values: Array  # (items, lines, bars + 1)
+    places: Array  # the same shape: whose value each is. Read only where slopes are wanted.
+
+
+@kernel
+def add_slices(
+    own: tuple[Sorted, ...],
+    middles: tuple[Sorted, ...],
+    counts: tuple[Array, ...],
+    pairs: Array,
+    lines: Array,
+    distances: Array,
+    slopes: Array,
+    stop: Array,
+) -> None:
+    """Add to `distances` the cost on each line, and to `slopes`, unless empty, its gradient.
+
+    Args:
+        own: For the first and the second diagrams, their projections onto `lines`.
+        middles: For each, (birth + death) / 2, as a single line.
+        counts: For each, the numbers of finite bars.
+        pairs: `(pairs, 2)` items.
+        lines: `(lines, 2)` directions, none of which points down the diagonal.
+        distances: `(pairs,)`.
+        slopes: `(pairs, n + m, 2)`, for the bars of the first diagram and then of the second.
+    """
+    n, m = own[0].values.shape[2] - 1, own[1].values.shape[2] - 1
+    for k in range(len(pairs)):
+        i, j = pairs[k, 0], pairs[k, 1]
+        a_middles, b_middles = middles[0].values[i, 0], middles[1].values[j, 0]
+        for line in range(len(lines)):
+            if stopped(stop):
+                return
+            x, y = lines[line, 0], lines[line, 1]
+            a_own, b_own = own[0].values[i, line], own[1].values[j, line]
+            # Each side is one diagram merged with the other's shadow on the diagonal.
+            p = q = 0
+            total = 0.0
+            for rank in range(counts[0][i] + counts[1][j]):
+                left, left_own = _next(a_own, b_middles, x + y, p, rank)
+                right, right_own = _next(b_own, a_middles, x + y, q, rank)
+                total += abs(left - right)
+                if slopes.shape[1] == n + m and left != right:
+                    sign = 1.0 if left > right else -1.0
+                    bar = (
+                        own[0].places[i, line, p]
+                        if left_own
+                        else n + middles[1].places[j, 0, rank - p]
+                    )
+                    _pull(slopes, k, bar, left_own, sign * x, sign * y)
+                    bar = (
+                        n + own[1].places[j, line, q]
+                        if right_own
+                        else middles[0].places[i, 0, rank - q]
+                    )
+                    _pull(slopes, k, bar, right_own, -sign * x, -sign * y)
+                p, q = p + left_own, q + right_own
+            distances[k] += total
+
+
+@leaf
+def _next(own: Array, middles: Array, stretch: float, taken: int, rank: int) -> tuple[float, bool]:
+    """The value of this rank in a merge that has taken so many from `own`, and if it is one."""
+    mine, shadow = own[np.uint64(taken)], middles[np.uint64(rank - taken)] * stretch
+    return (shadow if shadow < mine else mine), not shadow < mine
+
+
+@leaf
+def _pull(slopes: Array, pair: int, bar: int, is_own: bool, x: float, y: float) -> None:
+    slopes[pair, bar, 0] += x if is_own else (x + y) / 2
+    slopes[pair, bar, 1] += y if is_own else (x + y) / 2
+
+
+@kernel
+def add_endless(
+    a: Array, b: Array, pairs: Array, weight: float, distances: Array, slopes: Array
+) -> None:
+    """Add `weight` times the cost of matching the births of the bars that never die."""
+    for k in range(len(pairs)):
+        first, second = a[pairs[k, 0]], b[pairs[k, 1]]
+        rows, columns = endless_bars(first), endless_bars(second)
+        if len(rows) != len(columns):
+            distances[k] = math.inf
+            continue
+        for rank in range(len(rows)):
+            gap = first[rows[rank], 0] - second[columns[rank], 0]
+            distances[k] += weight * abs(gap)
+            if slopes.shape[1] and gap != 0:
+                slopes[k, rows[rank], 0] = math.copysign(weight, gap)
+                slopes[k, len(first) + columns[rank], 0] = -math.copysign(weight, gap)

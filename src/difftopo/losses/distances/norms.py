@@ -1,0 +1,51 @@
+"""The differentiable lengths of chosen moves."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from difftopo.losses.distances.pairs import Pairs, without_infinity
+
+
+def displacements(pairs: Pairs, moves: Tensor) -> Tensor:
+    """`(2, pairs, moves)`: the change of birth and of death along `(pairs, moves, 2)` moves."""
+    ends = [_gather(bars, pairs.items[:, k], moves[..., k]) for k, bars in enumerate(pairs[:2])]
+    gaps = ends[0] - ends[1]
+    # The diagonal was read as (0, 0), which leaves the whole bar; each of its ends moves by half.
+    return gaps.where((moves[..., 0] >= 0) & (moves[..., 1] >= 0), (gaps[1] - gaps[0]) / 2)
+
+
+def _gather(bars: Tensor, items: Tensor, places: Tensor) -> Tensor:
+    table = pad(without_infinity(bars), (0, 0, 1, 0))
+    rows = places + (items[:, None] * table.shape[1] + 1)
+    columns = table.flatten(0, 1).T
+    return columns.gather(1, rows.flatten().expand(2, -1)).unflatten(1, rows.shape)
+
+
+def total_norm(gaps: Tensor, order: float, ground: float) -> Tensor:
+    """`(pairs,)`: the norm of order `order` of the `ground` norms of `displacements`."""
+    if order == ground:  # as one norm, it keeps its curvature where a bar does not move
+        return norm(gaps, order, (0, 2))
+    return norm(norm(gaps, ground, (0,)), order, (1,))
+
+
+def norm(x: Tensor, order: float, axes: tuple[int, ...]) -> Tensor:
+    """A norm that neither overflows nor underflows, and whose derivatives at 0 are 0."""
+    if order == 1:
+        return x.abs().sum(axes)
+    if order == math.inf:
+        return x.abs().amax(axes)
+    unit = x.detach().abs().amax(axes, keepdim=True)
+    still = unit == 0
+    total = powers(x / unit.masked_fill(still, 1), order).sum(axes, keepdim=True)
+    return ((total + still).pow(1 / order) * unit).squeeze(axes)
+
+
+def powers(x: Tensor, order: float) -> Tensor:
+    """abs(x) ** order. At 0, the second derivative is taken as 0 where it would be infinite."""
+    if order == 2:
+        return x * x
+    flat = x == 0
+    return torch.where(flat, 1, x.abs()).pow(order).masked_fill(flat, 0)

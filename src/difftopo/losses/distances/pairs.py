@@ -1,0 +1,148 @@
+"""Which diagrams are compared with which, in the one form that every distance takes."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import result_dtype, widened
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import is_tracked, with_derivatives
+from difftopo.diagram import Diagram, check_diagram
+
+_LARGEST = float(np.finfo(np.float64).max) / 8
+_FAULTS = (
+    "NaN",
+    "an infinite birth",
+    "a bar that dies before it is born",
+    "values so large that their distances could overflow",
+)
+
+
+class Pairs(NamedTuple):
+    """Diagrams are named by index, so that none is copied for each pair that it is in."""
+
+    a: Tensor  # (items, n, 2), from `rising_bars`
+    b: Tensor  # (items, m, 2)
+    items: Tensor  # (pairs, 2): an item of each
+    shape: tuple[int, ...]  # of the result
+    dtype: torch.dtype  # of the result
+
+    def operands(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For a host operator, which undoes this with `on_host`."""
+        return self.a.detach()[None], self.b.detach()[None], self.items[None]
+
+    def differentiated(self) -> bool:
+        """Whether a derivative could be asked for. If not, no matching needs to be kept."""
+        return is_tracked(self.a, self.b)
+
+    def result(self, distances: Tensor, live: Tensor | None = None) -> Tensor:
+        """The host's `(pairs,)` distances, with the derivatives of `live` where they are finite."""
+        if live is not None:
+            distances = with_derivatives(distances, live.where(distances < math.inf, 0))
+        return distances.to(self.dtype).reshape(self.shape)
+
+
+def paired(a: Diagram, b: Diagram, index: Tensor, shape: tuple[int, ...]) -> Pairs:
+    """The pairs of flattened batch items in `index`."""
+    if a.superlevel != b.superlevel:
+        upper, lower = "ab" if a.superlevel else "ba"
+        raise ValueError(
+            f"{upper} is a superlevel diagram and {lower} a sublevel one; they cannot be compared"
+        )
+    if a.birth.device != b.birth.device:
+        raise ValueError(f"a is on {a.birth.device}, but b on {b.birth.device}")
+    dtype = torch.promote_types(result_dtype(a.birth), b.birth.dtype)
+    first, second = rising_bars(a), rising_bars(b)
+    if first.dtype != second.dtype:
+        first, second = first.double(), second.double()
+    return Pairs(first, second, index, shape, dtype)
+
+
+def broadcast(a: Diagram, b: Diagram) -> Pairs:
+    """Each item of `a` with the item of `b` in the same position."""
+    check_diagram(a, "a")
+    check_diagram(b, "b")
+    shapes = a.batch_shape, b.batch_shape
+    if any(x != y and x != 1 and y != 1 for x, y in zip(*(s[::-1] for s in shapes), strict=False)):
+        raise ValueError(
+            f"the batch shapes of a, {tuple(shapes[0])}, and b, {tuple(shapes[1])}, do not "
+            "broadcast; pairwise_distances compares every diagram with every other"
+        )
+    items = [torch.arange(math.prod(s), device=a.mask.device).view(s) for s in shapes]
+    index = torch.stack(torch.broadcast_tensors(*items), -1)
+    return paired(a, b, index.view(-1, 2), tuple(index.shape[:-1]))
+
+
+def stacked(diagrams: Diagram | Sequence[Diagram], name: str) -> Diagram:
+    """A list of diagrams as one batch, or the diagram itself."""
+    if isinstance(diagrams, Diagram):
+        return diagrams
+    if not isinstance(diagrams, list | tuple):
+        check_diagram(diagrams, name)
+    if not diagrams:
+        raise ValueError(f"{name} is an empty list")
+    for diagram in diagrams:
+        check_diagram(diagram, f"each of {name}")
+    return Diagram.stack(diagrams)
+
+
+def rising_bars(diagram: Diagram) -> Tensor:
+    """`(items, bars, 2)` in at least float32, with (0, 0) for padding; negated if superlevel."""
+    bars = torch.stack([widened(diagram.birth), widened(diagram.death)], -1)
+    bars = (-bars if diagram.superlevel else bars).where(diagram.mask[..., None], 0)
+    return bars.reshape(math.prod(diagram.batch_shape), *bars.shape[-2:])
+
+
+def without_infinity(bars: Tensor) -> Tensor:
+    """With infinite deaths at 0, so that two endless bars differ in their births alone."""
+    return bars.where(bars != math.inf, 0)
+
+
+def on_host(
+    a: Array, b: Array, index: Array, *, most_bars: float = math.inf, remedy: str = ""
+) -> tuple[Array, Array, Array]:
+    """Check an operator's operands, and merge its batch axis into their items."""
+    if len(index) > 1:
+        index = index + np.arange(len(index))[:, None, None] * (a.shape[1], b.shape[1])
+    a, b = host_bars(a, "a", most_bars, remedy), host_bars(b, "b", most_bars, remedy)
+    return a, b, index.reshape(-1, 2)
+
+
+def host_bars(bars: Array, name: str, most_bars: float, remedy: str) -> Array:
+    """`(batch, items, bars, 2)` as checked float64 `(batch * items, bars, 2)`."""
+    batch, items, n, _ = bars.shape
+    bars = bars.astype(np.float64, copy=False).reshape(batch * items, n, 2)
+    fault, most = _survey(bars)
+    if fault >= 0:
+        raise ValueError(f"{name} contains {_FAULTS[fault]}")
+    if most > most_bars:
+        raise ValueError(
+            f"{name} has {most:,} finite bars in one diagram, above the limit of {most_bars:,}; "
+            f"drop the short ones, as in {name}.where({name}.lifetime > t), or use {remedy}"
+        )
+    return bars
+
+
+@kernel
+def _survey(bars: Array) -> tuple[int, int]:
+    """The first fault, or -1, and the most finite bars in one diagram."""
+    most = 0
+    for item in range(len(bars)):
+        count = 0
+        for i in range(bars.shape[1]):
+            birth, death = bars[item, i, 0], bars[item, i, 1]
+            if birth != birth or death != death:
+                return 0, 0
+            if abs(birth) == math.inf:
+                return 1, 0
+            if death < birth:
+                return 2, 0
+            if abs(birth) > _LARGEST or _LARGEST < death < math.inf:
+                return 3, 0
+            count += birth < death < math.inf
+        most = max(most, count)
+    return -1, most

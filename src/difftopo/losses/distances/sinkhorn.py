@@ -1,0 +1,70 @@
+"""The entropic transport plan between two histograms, solved to rounding accuracy."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from difftopo._runtime.jit import Array
+
+_SINKHORN_STEPS = 30
+_MOST_NEWTON_STEPS = 300
+_TOLERANCE = 1e-11  # on each marginal, as a share of its mass
+_LONGEST_STEP = 20.0  # in the logarithm of the plan
+
+
+def entropic_plan(costs: Array, supply: Array, demand: Array, stop: Array) -> Array:
+    """The plan with these marginals that minimises sum(plan * (costs + log(plan))).
+
+    Sinkhorn's iteration alone all but stalls once the plan is close to a matching. So it starts
+    from the prices of the exact plan, and Newton's method finishes.
+    """
+    import ot
+
+    prices = ot.emd(supply, demand, costs, numItermax=10**9, log=True)[1]
+    reduced = costs - prices["u"][:, None] - prices["v"]
+    _, scalings = ot.sinkhorn(
+        supply, demand, reduced, 1.0, numItermax=_SINKHORN_STEPS, log=True, warn=False
+    )
+    logarithm = np.log(scalings["u"])[:, None] + np.log(scalings["v"]) - reduced
+    for _ in range(_MOST_NEWTON_STEPS):
+        plan = _exp(logarithm)
+        rows, columns = plan.sum(1) - supply, plan.sum(0) - demand
+        error = max(np.abs(rows / supply).max(), np.abs(columns / demand).max())
+        if error < _TOLERANCE or stop[0]:
+            return plan
+        step = newton_step(plan, rows, columns, 1e-3 * min(error, 1), np)
+        step *= _LONGEST_STEP / np.abs(step[plan > 0]).max(initial=_LONGEST_STEP)
+        while _gain(plan, _exp(logarithm + step), step, rows, columns) < 0:
+            step /= 2
+        logarithm += step
+    raise RuntimeError(
+        f"the entropic plan did not converge in {_MOST_NEWTON_STEPS} steps; "
+        "raise blur, or use wasserstein"
+    )
+
+
+def newton_step(plan: Any, rows: Any, columns: Any, damping: float, library: ModuleType) -> Any:
+    """The change of log(plan) that removes these excesses from its marginals, to first order.
+
+    `library` is NumPy or torch, to suit the arrays, which may have batch axes.
+    """
+    # The system is singular without damping: prices can shift from one side to the other.
+    row_mass, column_mass = (plan.sum(k) * (1 + damping + 1e-13) + 1e-13 for k in (-1, -2))
+    shares = (plan / row_mass[..., None]).mT
+    identity = library.eye(plan.shape[-1], dtype=plan.dtype, device=plan.device)
+    system = identity * column_mass[..., None] - shares @ plan
+    right = library.linalg.solve(system, shares @ rows[..., None] - columns[..., None])
+    left = -(rows[..., None] + plan @ right) / row_mass[..., None]
+    return left + right.mT
+
+
+def _exp(logarithm: Array) -> Array:
+    """Negligible entries become 0, since arithmetic on subnormal numbers is slow."""
+    return np.where(logarithm > -300, np.exp(logarithm.clip(-300, 300)), 0)
+
+
+def _gain(plan: Array, moved: Array, step: Array, rows: Array, columns: Array) -> float:
+    """The rise of the dual objective over a step, allowing for rounding."""
+    slope = rows @ step[:, 0] + columns @ (step[0] - step[0, 0])
+    return 1e-14 * plan.sum() - slope - (moved - plan * (1 + step)).sum()

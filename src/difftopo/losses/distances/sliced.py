@@ -1,0 +1,118 @@
+"""The sliced Wasserstein distance."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import integer
+from difftopo._runtime.jit import Array
+from difftopo._runtime.operators import host_operator
+from difftopo._runtime.threads import map_chunks
+from difftopo.diagram import Diagram
+from difftopo.losses.assignment.slices import Sorted, add_endless, add_slices
+from difftopo.losses.distances.pairs import Pairs, broadcast, on_host, without_infinity
+
+_DIRECTIONS = 50
+_PROJECTED_AT_ONCE = 1 << 17
+
+
+def sliced_wasserstein(a: Diagram, b: Diagram, directions: int = _DIRECTIONS) -> Tensor:
+    """The sliced Wasserstein distance of Carrière, Cuturi and Oudot, in O(bars log bars) time.
+
+    Each diagram is joined by the other's projection onto the diagonal. Both are then projected
+    onto a line and matched in order, and the total length is averaged over evenly spaced lines.
+    Bars that never die are matched by birth, as if they died together; if their numbers differ
+    the distance is inf. It is piecewise linear in the bars, and differentiable as such.
+
+    Args:
+        a: Of any size.
+        b: The two batch shapes broadcast to the shape of the result.
+        directions: The number of lines.
+
+    Example:
+        >>> sliced_wasserstein(Diagram.from_pairs([[0, 2]]), Diagram.from_pairs([]), directions=2)
+        tensor(1., dtype=torch.float64)
+    """
+    return sliced_wasserstein_of(broadcast(a, b), directions)
+
+
+def sliced_wasserstein_of(pairs: Pairs, directions: int = _DIRECTIONS) -> Tensor:
+    directions = integer(directions, "directions", minimum=1)
+    differentiated = pairs.differentiated()
+    distances, slopes = _slice(*pairs.operands(), directions, differentiated)
+    if not differentiated:
+        return pairs.result(distances)
+    a, b = without_infinity(pairs.a), without_infinity(pairs.b)
+    changes = [(x - x.detach()).index_select(0, pairs.items[:, k]) for k, x in enumerate((a, b))]
+    return pairs.result(distances[0], (torch.cat(changes, 1) * slopes[0]).sum((1, 2)))
+
+
+def _compute(a: Array, b: Array, index: Array, directions: int, with_slopes: bool) -> list[Array]:
+    batch, dtype = index.shape[:2], a.dtype
+    a, b, index = on_host(a, b, index)
+    bars = a.shape[1] + b.shape[1]
+    distances, slopes = np.zeros(len(index)), np.zeros((len(index), bars * with_slopes, 2))
+    lines = _lines(directions)
+
+    def job(start: int, end: int, stop: Array) -> None:
+        part = slice(start, end)
+        add_endless(a, b, index[part], np.abs(lines[:, 0]).sum(), distances[part], slopes[part])
+        _add_finite(a, b, index[part], lines, distances[part], slopes[part], stop)
+
+    map_chunks(job, len(index), seconds=len(index) * directions * bars * 1e-8)
+    return [x.astype(dtype, copy=False).reshape(*batch, *x.shape[1:]) for x in (distances, slopes)]
+
+
+def _lines(directions: int) -> Array:
+    """Vectors of length 1 / directions, turned so that they keep the order along the diagonal."""
+    angles = np.linspace(-np.pi / 2, np.pi / 2, directions, endpoint=False)
+    lines = np.column_stack([np.cos(angles), np.sin(angles)]) / directions
+    return np.where(lines.sum(1, keepdims=True) < 0, -lines, lines)
+
+
+def _add_finite(
+    a: Array, b: Array, index: Array, lines: Array, distances: Array, slopes: Array, stop: Array
+) -> None:
+    """Sort each diagram once for each line, however many pairs it is in."""
+    (first, rows), (second, columns) = (np.unique(i, return_inverse=True) for i in index.T)
+    index, sides = np.column_stack([rows, columns]), [a[first], b[second]]
+    finite = [(x[..., 0] < x[..., 1]) & (x[..., 1] < np.inf) for x in sides]
+    counts = tuple(keep.sum(1) for keep in finite)
+    # NaN stands for the other bars, since it passes through a projection without a warning.
+    sides = [np.where(keep[:, None], x.mT, np.nan) for x, keep in zip(sides, finite, strict=True)]
+
+    def projected(onto: Array) -> tuple[Sorted, ...]:
+        return tuple(_sorted(x, onto, with_places=slopes.size > 0) for x in sides)
+
+    middles = projected(np.array([[0.5, 0.5]]))
+    step = max(1, _PROJECTED_AT_ONCE // (1 + finite[0].size + finite[1].size))
+    for start in range(0, len(lines), step):
+        if stop[0]:
+            return
+        some = lines[start : start + step]
+        add_slices(projected(some), middles, counts, index, some, distances, slopes, stop)
+
+
+def _sorted(bars: Array, lines: Array, *, with_places: bool) -> Sorted:
+    """The projections of `(items, 2, bars)` values."""
+    values = np.full((len(bars), len(lines), bars.shape[2] + 1), np.inf)
+    # Not a matrix product, whose rounding could differ between two copies of one bar.
+    np.fmin(bars[:, :1] * lines[:, :1] + bars[:, 1:] * lines[:, 1:], np.inf, out=values[..., :-1])
+    places = values.argsort() if with_places else np.empty((0, 0, 0), np.int64)
+    values.sort()
+    return Sorted(values, places)
+
+
+def _describe(
+    a: Tensor, b: Tensor, index: Tensor, directions: int, with_slopes: bool
+) -> list[Tensor]:
+    batch, bars = index.shape[:2], a.shape[2] + b.shape[2] if with_slopes else 0
+    return [a.new_empty(batch), a.new_empty((*batch, bars, 2))]
+
+
+_slice = host_operator(
+    "slice_diagrams",
+    "Tensor a, Tensor b, Tensor index, int directions, bool with_slopes",
+    compute=_compute,
+    describe=_describe,
+)
