@@ -11,6 +11,7 @@ from scipy.spatial.distance import pdist
 from torch_topological.nn import VietorisRipsComplex
 
 import difftopo as dt
+from benchmarks.bars import same_bars, with_backward
 from benchmarks.harness import Row, data_folder
 from benchmarks.inputs import lorenz, noisy_circle
 
@@ -37,21 +38,16 @@ def rows() -> Iterator[Row]:
 
 def row(name: str, points: np.ndarray) -> Row:
     clouds = points.reshape(-1, *points.shape[-2:])
-    leaf = torch.tensor(clouds, requires_grad=True)
-
-    def ours():
-        leaf.grad = None
-        h0, h1 = dt.rips(leaf)
-        (dt.total_persistence(h0) + dt.total_persistence(h1)).sum().backward()
-        return h0, h1
 
     def torch_topological():
         layer = VietorisRipsComplex(dim=1)
-        return [[info.diagram.numpy() for info in layer(cloud)] for cloud in leaf.detach()]
+        return [
+            [info.diagram.numpy() for info in layer(cloud)] for cloud in torch.from_numpy(clouds)
+        ]
 
     return Row(
         name,
-        ours,
+        with_backward(dt.rips, clouds),
         peers={"RedZeD": lambda: [redzed_tda.rips(redzed_input(cloud)) for cloud in clouds]},
         check=same_bars,
         context={
@@ -65,14 +61,3 @@ def row(name: str, points: np.ndarray) -> Row:
 def redzed_input(cloud: np.ndarray) -> np.ndarray:
     """Distances by whichever of RedZeD's two documented ways is the faster for this dimension."""
     return pdist(cloud) if cloud.shape[1] < 24 else redzed_tda.pairwise_distances(cloud)
-
-
-def same_bars(ours: tuple[dt.Diagram, ...], theirs: list[list[np.ndarray]]) -> None:
-    """Compare sorted finite lifetimes, to the float32 precision in which some peers work."""
-    for item, expected in enumerate(theirs):
-        for diagram, pairs in zip(ours, expected, strict=True):
-            found = diagram[item].finite().numpy()
-            pairs = pairs[np.isfinite(pairs[:, 1])]
-            size = max(len(found), len(pairs))
-            a, b = (np.sort(np.pad(x[:, 1] - x[:, 0], (0, size - len(x)))) for x in (found, pairs))
-            np.testing.assert_allclose(a, b, atol=1e-6 * found.max(initial=1))

@@ -1,21 +1,56 @@
 """Differentiable persistent homology and dynamical systems for PyTorch."""
 
-from difftopo import plot, signals
+from difftopo import dynamics, navigation, plot, signals
 from difftopo.diagram import Diagram
+from difftopo.dynamics import SimulationError, Simulator, lyapunov_exponent, simulate, systems
+from difftopo.losses.distances.barycenter import barycenter
+from difftopo.losses.distances.entropic import entropic_wasserstein
+from difftopo.losses.distances.exact import Matching, bottleneck, matching, wasserstein
+from difftopo.losses.distances.pairwise import pairwise_distances
+from difftopo.losses.distances.sliced import sliced_wasserstein
 from difftopo.losses.penalties import box_penalty, lifetime_penalty
 from difftopo.losses.summaries import max_persistence, persistent_entropy, total_persistence
+from difftopo.navigation import navigate
+from difftopo.persistence.alpha import alpha
+from difftopo.persistence.density import distance_to_measure
+from difftopo.persistence.explicit.complex import SimplicialComplex
 from difftopo.persistence.landmarks import farthest_points
+from difftopo.persistence.network import network, network_distances
 from difftopo.persistence.rips import rips
+from difftopo.persistence.simplicial import lower_star, simplicial
 
 __all__ = [
     "Diagram",
+    "Matching",
+    "SimplicialComplex",
+    "SimulationError",
+    "Simulator",
+    "alpha",
+    "barycenter",
+    "bottleneck",
     "box_penalty",
+    "distance_to_measure",
+    "dynamics",
+    "entropic_wasserstein",
     "farthest_points",
     "lifetime_penalty",
+    "lower_star",
+    "lyapunov_exponent",
+    "matching",
     "max_persistence",
+    "navigate",
+    "navigation",
+    "network",
+    "network_distances",
+    "pairwise_distances",
     "persistent_entropy",
     "plot",
     "rips",
     "signals",
+    "simplicial",
+    "simulate",
+    "sliced_wasserstein",
+    "systems",
     "total_persistence",
+    "wasserstein",
 ]

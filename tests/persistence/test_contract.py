@@ -1,8 +1,10 @@
 """What every filtration promises. A new one adds its cases to `CASES`."""
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import networkx
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,13 @@ from scipy.spatial.distance import pdist, squareform
 
 import difftopo as dt
 from tests.oracles import assert_bars, assert_diagrams, flag_bars, random_tensor, tree_bars
+from tests.persistence.complex_oracles import (
+    alpha_bars,
+    graph_distances,
+    listed_tree,
+    lower_star_tree,
+    torus,
+)
 
 
 class Case(NamedTuple):
@@ -32,6 +41,21 @@ def symmetric(x):
 
 def sphere(x):
     return torch.nn.functional.normalize(torch.as_tensor(x) - 0.5, dim=-1)
+
+
+TORUS = dt.SimplicialComplex(torus(4))
+SKELETON_LIST = [s for size in (3, 1, 2) for s in itertools.combinations(range(5), size)]
+SKELETON = dt.SimplicialComplex(SKELETON_LIST)
+SKELETON_DIMS = torch.tensor([len(s) - 1 for s in SKELETON_LIST])
+RINGS = torch.tensor(networkx.to_numpy_array(networkx.circular_ladder_graph(5))).bool()
+
+
+def network_case(distance):
+    return Case(
+        lambda x: dt.network(symmetric(x) * RINGS, distance=distance),
+        lambda x: flag_bars(graph_distances((symmetric(x) * RINGS).numpy(), distance)),
+        (10, 10),
+    )
 
 
 def rips_case(metric, **options):
@@ -66,6 +90,20 @@ CASES = {
         lambda x: tree_bars(DTMRipsComplex(x, k=4).create_simplex_tree(2), 1),
         (14, 2),
     ),
+    "alpha": Case(dt.alpha, alpha_bars, (25, 3)),
+    "lower-star": Case(
+        lambda x: dt.lower_star(TORUS, x),
+        lambda x: tree_bars(lower_star_tree(torus(4), x), 2),
+        (16,),
+    ),
+    "simplicial": Case(
+        lambda x: dt.simplicial(SKELETON, x + SKELETON_DIMS),
+        lambda x: tree_bars(listed_tree(SKELETON_LIST, x + SKELETON_DIMS.numpy()), 2),
+        (len(SKELETON_LIST),),
+    ),
+    "network-strongest": network_case("weighted_shortest_path"),
+    "network-weight-sum": network_case("weight_sum"),
+    "network-diffusion": network_case("diffusion"),
     "rips-matrix": Case(
         lambda x: dt.rips(symmetric(x), metric="precomputed"),
         lambda x: flag_bars(symmetric(x)),
@@ -149,8 +187,8 @@ def test_dtype_is_kept(case, dtype):
     for diagram in case.diagrams(x):
         assert diagram.birth.dtype == diagram.death.dtype == dtype
         assert (diagram.lifetime[diagram.mask] > 0).all()
-    exact = loss_of(case)(x.double()).item()
-    assert loss_of(case)(x).item() == pytest.approx(exact, rel=30 * torch.finfo(dtype).eps)
+    found, exact = (sum(map(dt.total_persistence, case.diagrams(y))) for y in (x, x.double()))
+    assert found.item() == pytest.approx(exact.item(), rel=30 * torch.finfo(dtype).eps)
     assert gradient(loss_of(case), x).isfinite().all()
 
 

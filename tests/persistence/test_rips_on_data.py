@@ -7,6 +7,7 @@ from gudhi.sklearn import RipsPersistence
 from scipy.spatial.distance import pdist, squareform
 
 import difftopo as dt
+from benchmarks.inputs import lower_distance_matrix
 from tests.oracles import assert_diagrams
 
 MATRICES = [
@@ -32,10 +33,7 @@ CLOUDS = [
 def read_matrix(path):
     if path.suffix == ".npz":
         return np.load(path)["distances"]
-    values = np.array(path.read_text().replace(",", " ").split(), float)
-    matrix = np.zeros_like(squareform(values))
-    matrix[np.tril_indices(len(matrix), -1)] = values
-    return matrix + matrix.T
+    return lower_distance_matrix(path)
 
 
 def read_cloud(data, name):
@@ -55,14 +53,31 @@ def gudhi_bars(matrix, max_dim=1):
 @pytest.mark.parametrize("name", MATRICES)
 def test_matrices(data, name):
     matrix = read_matrix(data / "clouds" / name)
-    expected = gudhi_bars((matrix + matrix.T) / 2)
-    assert_diagrams(dt.rips(matrix, metric="precomputed"), expected, rtol=0)
+    expected = gudhi_bars((matrix + matrix.T) / 2, max_dim=2)
+    assert_diagrams(dt.rips(matrix, metric="precomputed"), expected[:2], rtol=0)
+    assert_diagrams(dt.rips(matrix, 2, metric="precomputed"), expected, rtol=0)
 
 
 @pytest.mark.parametrize("name", [*CLOUDS, "laser"])
 def test_clouds(data, name):
     cloud = read_cloud(data, name)
     assert_diagrams(dt.rips(cloud), gudhi_bars(squareform(pdist(cloud))), noise=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "max_dim", "threshold"),
+    [
+        ("random16_50points.txt", 7, np.inf),
+        ("klein_400.txt", 2, np.inf),
+        ("o3_1024.txt", 3, 1.8),
+        ("cyclooctane.csv", 2, 0.3),
+    ],
+)
+def test_higher_dimensions(data, name, max_dim, threshold):
+    cloud = read_cloud(data, name)
+    engine = RipsPersistence(list(range(max_dim + 1)), threshold, homology_coeff_field=2)
+    found = dt.rips(cloud, max_dim, threshold=threshold)
+    assert_diagrams(found, engine.fit_transform([cloud])[0], noise=1e-12)
 
 
 @pytest.mark.parametrize("name", ["laser", "dragon_2000.txt"])

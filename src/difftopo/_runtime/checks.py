@@ -1,5 +1,6 @@
 """Checks on tensor values that also hold under `vmap` and `torch.compile`."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +21,10 @@ def require(conditions: dict[str, Tensor]) -> Tensor:
 
 
 def _raise_first(held: Array, messages: str) -> list[Array]:
-    for message, holds in zip(messages.split("\n"), held.all(0), strict=True):
-        if not holds:
+    for k, message in enumerate(messages.split("\n")):
+        if not held[:, k].all():
             raise ValueError(message)
-    return [held.all(1)]
+    return [np.ones(len(held), bool)]
 
 
 _require = host_operator(

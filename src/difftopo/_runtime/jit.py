@@ -39,4 +39,10 @@ def _compile(function: Function, **options: bool) -> Function:
         compiled = numba.njit(function, cache=True, error_model="numpy", **options)
     except RuntimeError:  # neither the install nor the user's cache folder is writable
         compiled = numba.njit(function, error_model="numpy", **options)
+    if not numba.config.DISABLE_JIT:
+        # Otherwise each constant that a kernel passes to this one compiles another copy of it.
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda types, named: resolve(
+            tuple(map(numba.types.unliteral, types)), named
+        )
     return cast(Function, compiled)

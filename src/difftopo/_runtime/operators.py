@@ -22,8 +22,9 @@ def host_operator(
     """Define `torch.ops.difftopo.<name>`: NumPy code that chooses, and has no gradient.
 
     Every tensor, in or out, has one leading batch axis whose items are independent; that gives
-    the rule for `vmap`. Only the tensors of a `Tensor[]` have none, and serve all items. Callers detach what they pass in. Checks on values belong in `compute`,
-    the only place that sees values under `vmap` and `torch.compile`.
+    the rule for `vmap`. Only the tensors of a `Tensor[]` argument have none, and serve all items.
+    Callers detach what they pass in. Checks on values belong in `compute`, the only place that sees
+    values under `vmap` and `torch.compile`.
 
     Args:
         name: The operator's name.
@@ -65,11 +66,14 @@ def _on_host(value: Any) -> Any:
     return value.contiguous().numpy(force=True) if isinstance(value, Tensor) else value
 
 
+def is_transformed() -> bool:
+    """Whether this runs under `torch.compile` or `torch.func`, where values cannot be read."""
+    return torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+
+
 def is_tracked(*tensors: Tensor | None) -> bool:
     """Whether a derivative in any of these might be asked for, backward or forward."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
-        return True
-    if forward_ad._current_level >= 0:
+    if is_transformed() or forward_ad._current_level >= 0:
         return True
     return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
 

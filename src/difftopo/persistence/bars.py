@@ -1,5 +1,6 @@
 """The table of bars that kernels write, and its way into a `Diagram`."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -102,6 +103,15 @@ def as_diagram(
     )
     cycle = None if cycle is None else cycle.reshape(*batch_shape, *cycle.shape[1:])
     return Diagram(birth, death, birth != death, birth_cell, death_cell, superlevel, cycle)
+
+
+def as_rounded(threshold: float, dtype: torch.dtype) -> float:
+    """The longest length that does not exceed `threshold` once both are rounded to `dtype`."""
+    if dtype == torch.float64 or threshold >= torch.finfo(dtype).max:
+        return threshold
+    rounded = torch.tensor(threshold, dtype=dtype)
+    above = rounded.nextafter(torch.tensor(math.inf, dtype=dtype))
+    return float(np.nextafter((rounded.item() + above.item()) / 2, 0))
 
 
 def _rounded(values: Array, dtype: torch.dtype) -> Array:

@@ -23,9 +23,10 @@ class Clouds(NamedTuple):
 
 def as_clouds(points: CloudsLike, *, matrices: bool) -> Clouds:
     """Flatten the batch axes, or pad a list to its largest item."""
+    batch_shape: tuple[int, ...]
     if isinstance(points, Tensor) and points.is_nested:
         points = points.unbind()
-    if isinstance(points, list | tuple) and points and _is_table(points[0]):
+    if isinstance(points, list | tuple) and points and is_table(points[0]):
         items = [_checked(item, f"points[{i}]", matrices) for i, item in enumerate(points)]
         data, batch_shape = _stacked(items), (len(items),)
         sizes = torch.tensor([item.shape[0] for item in items])
@@ -37,7 +38,7 @@ def as_clouds(points: CloudsLike, *, matrices: bool) -> Clouds:
     return Clouds(widened(data), sizes, batch_shape, result_dtype(data), data.shape[1])
 
 
-def _is_table(item: object) -> bool:
+def is_table(item: object) -> bool:
     """Whether an item of a list is a whole cloud, rather than one point."""
     if isinstance(item, list | tuple):
         return len(item) > 0 and (

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from difftopo._runtime.jit import Array, kernel
-from difftopo._runtime.operators import dynamic_size
 from difftopo.persistence.flag.edges import unpack
-from difftopo.persistence.flag.graph import Graph, rank_of
+from difftopo.persistence.flag.graph import Graph, new_graph, rank_of
 from difftopo.persistence.reduction import Columns, reduce_columns
 
 Cycles = dict[frozenset[int], Array]  # from the ends of a birth edge to (edges, 2) vertices
@@ -40,14 +38,16 @@ def loop_cycles(graph: Graph, edges: Array, triangles: Array, births: Array, sto
     return cycles
 
 
-def check_cycles(cycles: bool, max_dim: int) -> None:
-    if cycles and max_dim < 1:
-        raise ValueError("cycles belong to H1, so they need max_dim of at least 1")
-
-
-def describe_cycles(cells: Tensor) -> Tensor:
-    """An empty tensor shaped as `padded_cycles` returns it, given the cells of H1."""
-    return cells.new_empty((*cells.shape[:2], dynamic_size(), 2))
+def listed_cycles(edges: Array, triangles: Array, births: Array, stop: Array) -> Cycles:
+    """`loop_cycles` where the edges, like its triangles, are rows of vertices in order."""
+    edges, triangles, births = (
+        np.ascontiguousarray(rows).reshape(len(rows), corners)
+        for rows, corners in ((edges, 2), (triangles, 3), (births, 2))
+    )
+    packed = edges.max(1) << 32 | edges.min(1)
+    return loop_cycles(
+        new_graph(int(edges.max(initial=0)) + 1, packed), packed, triangles, births, stop
+    )
 
 
 def padded_cycles(cycles: Sequence[Cycles], birth_cells: Array) -> Array:
@@ -65,7 +65,7 @@ def padded_cycles(cycles: Sequence[Cycles], birth_cells: Array) -> Array:
 
 @kernel
 def ranks_around(graph: Graph, polygons: Array) -> Array:
-    """The rank of the edge from each vertex of a row to the next, and from its last to its first."""
+    """The rank of the edge from each vertex of a row to the next, all the way round."""
     count, corners = polygons.shape
     ranks = np.empty((count, corners), np.int64)
     for row in range(count):

@@ -74,7 +74,7 @@ def distances_from(axes: Array, unit: float, p: float, u: int, first: int, out: 
 def row_of_distances(data: Array, axes: Array, unit: float, p: float, u: int, out: Array) -> None:
     """Write the distances from point `u` to all: from the matrix `data`, or else from `axes`."""
     if p != PRECOMPUTED:
-        distances_from(axes, unit, p, u, np.int64(0), out)
+        distances_from(axes, unit, p, u, 0, out)
         return
     for v in range(len(out)):
         out[v] = abs(data[u, v])
@@ -103,7 +103,7 @@ def fill_lower_triangle(data: Array, p: float, matrix: Array, stop: Array) -> No
     for u in range(n):
         if stopped(stop):
             break
-        distances_from(axes, unit, p, u, np.int64(0), matrix[u, : u + 1])
+        distances_from(axes, unit, p, u, 0, matrix[u, : u + 1])
 
 
 @leaf

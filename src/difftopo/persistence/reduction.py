@@ -33,7 +33,7 @@ def reduce_columns(columns: Columns, row_count: int, stop: Array) -> tuple[Array
     count = len(columns.starts) - 1
     pivots, owners = np.full(count, -1, np.int64), np.full(row_count, -1, np.int64)
     starts, rows = np.zeros(count + 1, np.int64), np.empty(2 * row_count, np.int64)
-    total, done = new_column(row_count), np.int64(0)
+    total, done = new_column(row_count), 0
     while done < count and not stopped(stop):
         rows = with_room(rows, starts[done] + row_count)
         done = _reduce_while_room(columns, done, Columns(starts, rows), pivots, owners, total, stop)

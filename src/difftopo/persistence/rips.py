@@ -1,25 +1,24 @@
 """Vietoris-Rips persistence."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import as_floats, check_finite, integer, number, padded_stack
+from difftopo._runtime.arguments import as_floats, check_finite, number, padded_stack
 from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator, is_tracked, with_derivatives
 from difftopo.diagram import Diagram
-from difftopo.persistence.bars import as_diagram, describe_padded, padded
+from difftopo.persistence.bars import as_rounded, padded
 from difftopo.persistence.clouds import Clouds, CloudsLike, as_clouds
-from difftopo.persistence.cycles import check_cycles, describe_cycles, padded_cycles
+from difftopo.persistence.cycles import padded_cycles
 from difftopo.persistence.distances import PRECOMPUTED
 from difftopo.persistence.flag.routes import Batch, flag_bars
 from difftopo.persistence.metrics import edge_lengths, host_data, metric_order
+from difftopo.persistence.simplices import checked_max_dim, describe_simplices, simplex_diagrams
 from difftopo.persistence.sparse import as_edge_lists, is_sparse
-
-_HIGHEST_DIM = 30
 
 
 def rips(
@@ -66,10 +65,7 @@ def rips(
         >>> points.grad[3]
         tensor([0., 1.])
     """
-    max_dim = integer(max_dim, "max_dim", minimum=0)
-    if max_dim > _HIGHEST_DIM:
-        raise ValueError(f"max_dim must be at most {_HIGHEST_DIM}, got {max_dim}")
-    check_cycles(cycles, max_dim)
+    max_dim = checked_max_dim(max_dim, cycles)
     order = metric_order(metric, p)
     limit = math.inf if threshold is None else number(threshold, "threshold", minimum=0)
     clouds = _as_input(points, order)
@@ -86,21 +82,17 @@ def rips(
         cycles,
         clouds.dtype,
     )
-    diagrams = []
-    for dim in range(max_dim + 1):
-        values, cells = chosen[2 * dim : 2 * dim + 2]
+
+    def differentiable(dim: int, values: Tensor, cells: Tensor) -> Sequence[Tensor]:
         birth, death = values.unbind(-1)
-        birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1]
-        if is_tracked(clouds.data, births):
-            birth = _differentiable(birth, birth_cell, clouds, births, order)
-            death = _differentiable(death, death_cell, clouds, births, order)
-        cycle = chosen[-1] if cycles and dim == 1 else None
-        diagrams.append(
-            as_diagram(
-                birth, death, birth_cell, death_cell, clouds.batch_shape, clouds.dtype, cycle=cycle
-            )
+        if not is_tracked(clouds.data, births):
+            return birth, death
+        return (
+            _entry_values(birth, cells[:, :, 0, : dim + 1], clouds, births, order),
+            _entry_values(death, cells[:, :, 1], clouds, births, order),
         )
-    return tuple(diagrams)
+
+    return simplex_diagrams(chosen, differentiable, clouds.batch_shape, clouds.dtype)
 
 
 def _as_input(points: CloudsLike, order: float) -> Clouds:
@@ -129,7 +121,7 @@ def _as_weights(weights: CloudsLike, clouds: Clouds) -> Tensor:
     return tensor.expand(shape).reshape(len(clouds.data), clouds.n)
 
 
-def _differentiable(
+def _entry_values(
     values: Tensor, cells: Tensor, clouds: Clouds, births: Tensor | None, order: float
 ) -> Tensor:
     """The values at which these simplices enter, as functions of the points and weights."""
@@ -166,7 +158,7 @@ def _compute(
         check_finite(births, "weights")
         if (births < 0).any():
             raise ValueError(f"weights must not be negative, got {births.min() / 2:.6g}")
-    threshold = _as_rounded(threshold, dtype)
+    threshold = as_rounded(threshold, dtype)
     tables, found = flag_bars(
         Batch(
             data,
@@ -183,25 +175,10 @@ def _compute(
     return [*arrays, padded_cycles(found, arrays[3][:, :, 0, :2])] if cycles else arrays
 
 
-def _as_rounded(threshold: float, dtype: torch.dtype) -> float:
-    """The longest length that does not exceed `threshold` once both are rounded to `dtype`."""
-    if dtype == torch.float64 or threshold >= torch.finfo(dtype).max:
-        return threshold
-    rounded = torch.tensor(threshold, dtype=dtype)
-    above = rounded.nextafter(torch.tensor(math.inf, dtype=dtype))
-    return float(np.nextafter((rounded.item() + above.item()) / 2, 0))
-
-
-def _describe(data: Tensor, *arguments: Any) -> list[Tensor]:
-    *_, max_dim, cycles, _ = arguments
-    tensors = describe_padded(data, range(2, max_dim + 3))
-    return [*tensors, describe_cycles(tensors[3])] if cycles else tensors
-
-
 _choose_cells = host_operator(
     "rips",
     "Tensor data, Tensor? edges, Tensor sizes, Tensor? births, float order, float threshold, "
     "int max_dim, bool cycles, ScalarType dtype",
     compute=_compute,
-    describe=_describe,
+    describe=describe_simplices,
 )

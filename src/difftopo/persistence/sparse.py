@@ -30,7 +30,8 @@ def stored_entries(matrix: Any, name: str) -> tuple[Tensor, Tensor, Tensor]:
         raise ValueError(f"{name} must be a square matrix, got shape {tuple(matrix.shape)}")
     if isinstance(matrix, Tensor):
         coalesced = matrix.to_sparse_coo().coalesce()
-        return *coalesced.indices(), as_floats(coalesced.values(), name)
+        rows, columns = coalesced.indices()
+        return rows, columns, as_floats(coalesced.values(), name)
     entries = matrix.tocoo(copy=True)
     entries.data = as_floats(entries.data, name).numpy()
     entries = entries.tocsr().tocoo()

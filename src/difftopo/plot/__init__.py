@@ -1,6 +1,7 @@
 """Pictures. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from difftopo.plot.cycles import cycle
 from difftopo.plot.diagrams import barcode, diagram
 from difftopo.plot.matching import matching
 
-__all__ = ["barcode", "diagram", "matching"]
+__all__ = ["barcode", "cycle", "diagram", "matching"]

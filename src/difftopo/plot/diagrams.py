@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     """Diagrams made ready to draw."""
 
     pairs: list[Array]  # with infinite deaths moved to `infinity`
-    labels: list[str | None]
+    labels: list[str]
     limits: tuple[float, float]
     infinity: float | None  # where it is drawn; None if every bar dies
 
@@ -49,7 +49,9 @@ def diagram(
         ax.axhline(layout.infinity, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
         ax.annotate("∞", (0.97, layout.infinity), xycoords=ax.get_yaxis_transform(), ha="right")
     for k, (pairs, label) in enumerate(zip(layout.pairs, layout.labels, strict=True)):
-        ax.scatter(*pairs.T, s=18, color=f"C{k}", alpha=0.8, linewidths=0, label=label)
+        ax.scatter(
+            pairs[:, 0], pairs[:, 1], s=18, color=f"C{k}", alpha=0.8, linewidths=0, label=label
+        )
     ax.set(xlim=layout.limits, ylim=layout.limits, xlabel="birth", ylabel="death", aspect="equal")
     _legend(ax, layout)
     return ax
@@ -92,13 +94,13 @@ def barcode(
 
 def lay_out(diagrams: Diagram | Sequence[Diagram], labels: Sequence[str] | None) -> Layout:
     """Check the diagrams, and choose limits that hold them and a place for infinity."""
-    several = list(diagrams) if isinstance(diagrams, list | tuple) else [diagrams]
+    several: list[Any] = list(diagrams) if isinstance(diagrams, list | tuple) else [diagrams]
     for item in several:
         check_diagram(item, "diagrams")
     pairs = [item.numpy().astype(np.float64) for item in several]
     if labels is not None and (isinstance(labels, str) or len(labels) != len(pairs)):
         raise ValueError(f"labels must be a list of {len(pairs)}, one a diagram, got {labels!r}")
-    default = [f"$H_{{{k}}}$" if len(pairs) > 1 else None for k in range(len(pairs))]
+    default = [f"$H_{{{k}}}$" if len(pairs) > 1 else "" for k in range(len(pairs))]
 
     values = np.concatenate([np.empty(0), *(p.ravel() for p in pairs)])
     finite = values[np.isfinite(values)]

@@ -71,7 +71,7 @@ def _scan_row(
         block = matrix[u, 64 * word : min(64 * word + 64, u)]
         within = 0
         for i in range(len(block)):
-            within |= np.int64(block[i] <= end) << i
+            within |= int(block[i] <= end) << i
         within &= ~adjacency[u, word]
         while within != 0:
             i = lowest_bit(within)

@@ -18,7 +18,7 @@ def component_bars(
     `edges` are in order of entry.
     """
     n = len(births)
-    bars = new_bars(n, item, np.int64(0), width)
+    bars = new_bars(n, item, 0, width)
     parent, closes, row = np.arange(n), np.empty(len(edges), np.bool_), 0
     for rank in range(len(edges)):
         u, v = unpack(edges[rank])

@@ -48,9 +48,7 @@ def _low_bars(
         matrix = space[: n * n].reshape(n, n)
         fill_matrix(data[k], births[k], p, threshold, matrix, stop)
         lengths, edges = empty_lune_edges(matrix, stop)
-        h0, closes = component_bars(
-            births[k, :n], lengths, edges, threshold, first + k, np.int64(3)
-        )
+        h0, closes = component_bars(births[k, :n], lengths, edges, threshold, first + k, 3)
         tables.append(h0)
         if stopped(stop):
             break

@@ -57,7 +57,7 @@ def enlarged_flow(flow: Flow) -> Flow:
         if row[0] != _FREE:
             for k in range(len(row) - 1):
                 key[k] = row[k]
-            _store(larger, key, np.int64(row[-1]))
+            _store(larger, key, row[-1])
     return Flow(larger, stack, used, settled)
 
 

@@ -35,7 +35,7 @@ def new_graph(n: int, edges: Array) -> Graph:
     entries, filled = np.empty((2 * len(edges), 2), np.int32), np.zeros(n, np.int64)
     for u in range(n):
         for i in range(starts[u], starts[u + 1]):
-            _append(entries, starts, filled, np.int64(by_rank[i, 0]), u, np.int64(by_rank[i, 1]))
+            _append(entries, starts, filled, by_rank[i, 0], u, by_rank[i, 1])
     return Graph(starts, entries)
 
 

@@ -54,7 +54,7 @@ def loop_bars(matrix: Array, births: Array, table: Array, item: int, stop: Array
     `table` is scratch space: int32, with an entry for each edge.
     """
     n, loops = len(matrix), len(births)
-    bars = new_bars(loops, item, np.int64(1), np.int64(3))
+    bars = new_bars(loops, item, 1, 3)
     for loop in range(loops):
         u, v = unpack(births[loop])
         bars.values[loop, 0], bars.cells[loop, 0, 0], bars.cells[loop, 0, 1] = matrix[u, v], v, u
@@ -65,7 +65,7 @@ def loop_bars(matrix: Array, births: Array, table: Array, item: int, stop: Array
     adjacency, marked = np.zeros((n, words), np.int64), np.zeros((n, words), np.int64)
     graph = _Graph(adjacency, marked, np.zeros(n, np.int64), table, np.empty(words, np.int64))
     classes, sample = new_classes(16 * loops), sampled_lengths(matrix)
-    born = alive = np.int64(0)
+    born = alive = 0
     start = end = share = 0.0
     complete = True
     while (alive > 0 or born < loops) and not stopped(stop):
@@ -150,7 +150,7 @@ def _survey_lune(graph: _Graph, u: int, v: int) -> tuple[int, int]:
         left |= doubtful[word]
     if left == 0:
         return -1, ZERO
-    return _take_first(doubtful, np.int64(0)), _UNKNOWN if sure == 0 else ZERO
+    return _take_first(doubtful, 0), _UNKNOWN if sure == 0 else ZERO
 
 
 @leaf

@@ -89,11 +89,9 @@ def _write_neighbours(lunes: Lunes, vertex: int, bits: Array) -> None:
         bits[word] = 0
     if degree(graph, vertex) > 32 * rows:  # a hub: searching its list beats reading it
         for row in range(rows):
-            bits[row >> 6] |= np.int64(rank_of(graph, vertex, lunes.vertex[row]) < rank) << (
-                row & 63
-            )
+            bits[row >> 6] |= int(rank_of(graph, vertex, lunes.vertex[row]) < rank) << (row & 63)
         return
     for i in range(graph.starts[vertex], graph.starts[vertex + 1]):
         row = lunes.row[np.uint32(graph.entries[i, 0])]
-        joined = np.int64((row >= 0) & (graph.entries[i, 1] < rank))
+        joined = int((row >= 0) & (graph.entries[i, 1] < rank))
         bits[np.uint64((row >> 6) * joined)] |= joined << (row & 63)

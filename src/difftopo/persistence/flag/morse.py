@@ -46,7 +46,7 @@ def higher_bars(
     flow, classes = new_flow(width), new_classes(len(graph.starts))
     nodes = np.empty(len(edges), np.int64)
     alive = np.zeros(width + 1, np.int64)  # by the size of the simplices; alive[0] is their total
-    bars, rows, rank = new_bars(len(graph.starts), item, max_dim, width), 0, np.int64(0)
+    bars, rows, rank = new_bars(len(graph.starts), item, max_dim, width), 0, 0
 
     while not stopped(stop):
         first_node, rank = _match_until_critical(lunes, matching, edges, rank, nodes, alive, stop)
@@ -117,7 +117,7 @@ def _match_until_critical(
 
     Returns the size of the tree before that edge, and its rank.
     """
-    width, counts, size = len(matching.prefix), matching.counts, np.int64(2)
+    width, counts, size = len(matching.prefix), matching.counts, 2
     for rank in range(first, len(edges)):
         if stopped(stop):
             break

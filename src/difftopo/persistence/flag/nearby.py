@@ -24,9 +24,9 @@ def _count_within(points: Array, p: float, threshold: float, probes: Array) -> i
     axes, unit = scaled_axes(points)
     row, count = np.empty(len(points), np.float64), 0
     for u in probes:
-        distances_from(axes, unit, p, u, np.int64(0), row)
+        distances_from(axes, unit, p, u, 0, row)
         for length in row:
-            count += length <= threshold
+            count += int(length <= threshold)
     return count - len(probes)
 
 

@@ -55,7 +55,7 @@ def _clear_witnessed(row: Array, witness: Array, pending: Array) -> int:
         own, other = row[64 * word : 64 * word + 64], witness[64 * word : 64 * word + 64]
         kept, shortest = 0, _INFINITY
         for i in range(len(own)):
-            keep = np.int64(other[i] > own[i]) & (waiting >> i)
+            keep = int(other[i] > own[i]) & (waiting >> i)
             kept |= keep << i
             shortest = min(shortest, own[i] if keep else _INFINITY)
         pending[word] = kept

@@ -45,8 +45,8 @@ def flag_bars(batch: Batch) -> tuple[list[Bars], list[Cycles]]:
     """The bars of all items, and the cycles of each if they were asked for."""
     data, edges, sizes, births, p, threshold, max_dim, cycles = batch
     low = max_dim <= 1 and not cycles and edges is None
-    large = np.flatnonzero(sizes > _SMALL) if edges is None else []
-    spread = {int(item) for item in large if _is_spread(batch, item, low)}
+    large = np.flatnonzero(sizes > _SMALL).tolist() if edges is None else []
+    spread = {item for item in large if _is_spread(batch, item, low)}
 
     def job(start: int, end: int, stop: Array) -> list[tuple[list[Bars], Cycles]]:
         def from_matrices(first: int, last: int) -> tuple[list[Bars], Cycles]:

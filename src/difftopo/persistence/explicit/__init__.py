@@ -1,0 +1,1 @@
+"""Simplicial complexes that are listed in full."""

@@ -1,0 +1,139 @@
+"""A simplicial complex, indexed once so that many filtrations of it are cheap."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.jit import Array
+
+_MOST_SIMPLICES = 50_000_000
+
+
+class SimplicialComplex:
+    """The given simplices and all their faces.
+
+    `simplicial` and `lower_star` build one from whatever they are given. Building it beforehand
+    saves that work in a loop, and is needed under `torch.compile`.
+
+    Args:
+        simplices: Lists of vertices, which are integers from 0 up; or an `(m, k)` array of them,
+            such as the faces of a mesh; or a list of such arrays; or a gudhi `SimplexTree`.
+
+    Attributes:
+        vertices: `(total, dim + 1)`: each simplex in increasing order, padded with -1. The rows run
+            by dimension, and then lexicographically.
+        faces: The same shape: the row of the face that lacks each of those vertices.
+        offsets: `(dim + 2,)`: the row at which each dimension starts, and the total.
+        listed: The row of each given simplex, in the given order.
+        dim: The highest dimension of a simplex.
+        vertex_bound: One more than the highest vertex.
+
+    Example:
+        >>> SimplicialComplex([[0, 1, 2], [2, 3]]).offsets.diff()
+        tensor([4, 4, 1])
+    """
+
+    def __init__(self, simplices: Any) -> None:
+        groups = _by_size(simplices)
+        width = max(groups, default=1)
+        levels, faces = [], []
+        listed = np.empty((2, sum(len(places) for _, places in groups.values())), np.int64)
+        needed = np.empty((0, width), np.int64)
+        for size in range(width, 0, -1):
+            given, places = groups.get(size, (needed[:0], np.empty(0, np.int64)))
+            level, index = _distinct_rows(np.concatenate([needed, given]))
+            faces.append(index[: len(needed)].reshape(size + 1, -1).T)
+            listed[0, places], listed[1, places] = size - 1, index[len(needed) :]
+            levels.append(level)
+            _check_size(sum(map(len, levels)))
+            needed = np.concatenate([np.delete(level, k, 1) for k in range(size)])
+
+        offsets = np.cumsum([0, *map(len, reversed(levels))])
+        tables = np.full((2, offsets[-1], width), -1, np.int64)
+        for dim, level in enumerate(reversed(levels)):
+            rows = slice(offsets[dim], offsets[dim + 1])
+            tables[0, rows, : dim + 1] = level
+            if dim > 0:
+                tables[1, rows, : dim + 1] = faces[-dim] + offsets[dim - 1]
+        self.vertices, self.faces = map(torch.from_numpy, tables)
+        self.offsets = torch.from_numpy(offsets)
+        self.listed = torch.from_numpy(offsets[listed[0]] + listed[1])
+        self.dim = width - 1
+        self.vertex_bound = int(levels[-1].max(initial=-1)) + 1
+
+    def __repr__(self) -> str:
+        return f"SimplicialComplex(simplices by dimension: {self.offsets.diff().tolist()})"
+
+
+def is_simplex_tree(value: Any) -> bool:
+    return hasattr(value, "get_simplices")
+
+
+def _by_size(simplices: Any) -> dict[int, tuple[Array, Array]]:
+    """For each number of vertices: the sorted simplices, and their places in the given order."""
+    if is_simplex_tree(simplices):
+        simplices = [simplex for simplex, _ in simplices.get_simplices()]
+    elif getattr(simplices, "ndim", 0) == 2:
+        simplices = [simplices]
+    rows, places, count = defaultdict(list), defaultdict(list), 0
+    blocks = defaultdict(list)
+    try:
+        for item in simplices:
+            item = item.numpy(force=True) if isinstance(item, Tensor) else item
+            if getattr(item, "ndim", 0) == 2:
+                blocks[item.shape[1]].append((np.asarray(item), count + np.arange(len(item))))
+                count += len(item)
+            else:
+                rows[len(item)].append(tuple(item))
+                places[len(item)].append(count)
+                count += 1
+    except TypeError as error:
+        raise TypeError("simplices must be lists of vertices, such as [[0, 1], [2]]") from error
+    for size in rows:
+        blocks[size].append((np.array(rows[size]), np.array(places[size])))
+    return {
+        size: (
+            _checked(np.concatenate([x for x, _ in parts])),
+            np.concatenate([x for _, x in parts]),
+        )
+        for size, parts in blocks.items()
+    }
+
+
+def _checked(block: Array) -> Array:
+    if block.ndim != 2 or block.shape[1] == 0:
+        raise ValueError("simplices must each be a flat list of one or more vertices")
+    if (
+        block.dtype.kind not in "iuf"
+        or not ((block >= 0) & (block < 2**31) & (block % 1 == 0)).all()
+    ):
+        raise ValueError("simplices must name their vertices by integers from 0 up")
+    _check_size(2 ** block.shape[1] - 1)
+    block = np.sort(block.astype(np.int64), axis=1)
+    if (repeats := (block[:, 1:] == block[:, :-1]).any(1)).any():
+        raise ValueError(f"simplices has {block[repeats][0].tolist()}, which repeats a vertex")
+    return block
+
+
+def _check_size(count: int) -> None:
+    if count > _MOST_SIMPLICES:
+        raise ValueError(
+            f"simplices has {count:,} faces or more, above the limit of {_MOST_SIMPLICES:,}; list "
+            "only the dimensions that you need, or give a flag complex to rips as a sparse matrix"
+        )
+
+
+def _distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """`np.unique(rows, axis=0, return_inverse=True)`, many times faster by packing each row."""
+    keys, base = np.zeros(len(rows), np.int64), int(rows.max(initial=0)) + 1
+    for column in rows.T:
+        if (int(keys.max(initial=0)) + 1) * base >= 2**63:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * base + column
+    distinct, index = np.unique(keys, return_inverse=True)
+    source = np.empty(len(distinct), np.int64)
+    source[index] = np.arange(len(rows))
+    return rows[source], index

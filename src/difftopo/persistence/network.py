@@ -1,0 +1,147 @@
+"""Persistence of a weighted graph, under a distance between its nodes."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike, choice, integer, result_dtype, widened
+from difftopo._runtime.checks import require
+from difftopo._runtime.operators import is_tracked, with_derivatives
+from difftopo.diagram import Diagram
+from difftopo.persistence.networks.adjacency import as_adjacency, is_graph_list
+from difftopo.persistence.networks.diffusion import diffusion_distances
+from difftopo.persistence.networks.paths import TIE, count_hops, find_paths, path_sums
+from difftopo.persistence.rips import rips
+
+_DISTANCES = (
+    "shortest_unweighted_path",
+    "shortest_weighted_path",
+    "weighted_shortest_path",
+    "weight_sum",
+    "diffusion",
+)
+
+
+def network(
+    graph: Any,
+    max_dim: int = 1,
+    *,
+    distance: str = "shortest_unweighted_path",
+    weights: TensorLike | None = None,
+    steps: int | None = None,
+    threshold: float | None = None,
+    cycles: bool = False,
+) -> tuple[Diagram, ...]:
+    """The Rips persistence diagrams of a graph's nodes under `network_distances`.
+
+    Each connected component leaves one H0 bar that never dies.
+
+    Args:
+        graph: As for `network_distances`, or a list of such graphs of any sizes.
+        max_dim: The highest homology dimension.
+        distance: As for `network_distances`.
+        weights: As for `network_distances`.
+        steps: As for `network_distances`.
+        threshold: As for `rips`.
+        cycles: As for `rips`.
+
+    Returns:
+        A `Diagram` for each dimension. Its cells are simplices, as indices of nodes.
+
+    Example:
+        >>> h0, h1 = network([(k, (k + 1) % 9) for k in range(9)])
+        >>> h1.numpy()
+        array([[1., 3.]])
+    """
+    several = is_graph_list(graph)
+    if several and weights is not None:
+        raise TypeError("weights goes with one edge list; give each of several graphs its own")
+    adjacencies = [as_adjacency(item, weights) for item in (graph if several else [graph])]
+    matrices = [_distances(adjacency, distance, steps) for adjacency in adjacencies]
+    diagrams = rips(
+        matrices if several else matrices[0],
+        max_dim,
+        metric="precomputed",
+        threshold=threshold,
+        cycles=cycles,
+    )
+    # Symmetric graphs have many equal distances, which rounding would split into tiny bars.
+    return tuple(d.where(d.lifetime > TIE * d.birth) for d in diagrams)
+
+
+def network_distances(
+    graph: Any,
+    distance: str = "shortest_unweighted_path",
+    *,
+    weights: TensorLike | None = None,
+    steps: int | None = None,
+) -> Tensor:
+    """The distances between all nodes of an undirected graph, and inf between its components.
+
+    With weights A, the *strongest path* is that of least sum of 1 / A. Among paths that tie, the
+    one with the fewest edges is taken, and then the one with the least sum of A.
+
+    Args:
+        graph: A symmetric `(..., n, n)` matrix, dense or sparse, in which 0 is "no edge" and the
+            diagonal is ignored; a networkx graph, with nodes in its own order; or an edge list of
+            rows `(u, v)` or `(u, v, weight)` on the nodes 0, 1, ... A square array is a matrix, so
+            give a very short edge list as tuples.
+        distance: One of
+
+            - "shortest_unweighted_path": the fewest edges;
+            - "shortest_weighted_path": the number of edges of the strongest path;
+            - "weighted_shortest_path": the sum of A along the strongest path;
+            - "weight_sum": the least sum of A, for weights that are lengths;
+            - "diffusion": the root of the sum over c of (Q[a, c] - Q[b, c])^2 / neighbours(c),
+              where Q = ((I + P) / 2)^steps and P is A with its rows scaled to sum to 1.
+        weights: `(..., m)` weights for an `(m, 2)` edge list.
+        steps: Of the diffusion. By default twice the unweighted diameter of each component.
+
+    Returns:
+        `(..., n, n)`, differentiable in the weights of existing edges. Counts have zero gradient.
+
+    Example:
+        >>> edges = [(0, 1, 1), (0, 2, 2), (0, 3, 0.5), (1, 3, 0.2), (2, 3, 1)]
+        >>> network_distances(edges, "weighted_shortest_path")[1]
+        tensor([1., 0., 3., 4.], dtype=torch.float64)
+    """
+    return _distances(as_adjacency(graph, weights), distance, steps)
+
+
+def _distances(adjacency: Tensor, distance: str, steps: int | None) -> Tensor:
+    choice(distance, "distance", _DISTANCES)
+    if steps is not None:
+        steps = integer(steps, "steps", minimum=1)
+        if distance != "diffusion":
+            raise ValueError(f"steps belongs to distance='diffusion', not to {distance!r}")
+    n, tracked = adjacency.shape[-1], is_tracked(adjacency)
+    given = widened(adjacency).reshape(math.prod(adjacency.shape[:-2]), n, n)
+
+    def edge_weights() -> Tensor:
+        present = (given > 0) & ~torch.eye(n, dtype=torch.bool, device=given.device)
+        half = given.double().where(present, 0) / 2
+        return half + half.mT
+
+    summed = distance in ("weighted_shortest_path", "weight_sum")
+    if distance in ("shortest_unweighted_path", "diffusion"):
+        (lengths,) = count_hops(given.detach())
+    else:
+        hops, sums, tours = find_paths(given.detach(), distance != "weight_sum", tracked and summed)
+        lengths = sums if summed else hops
+        if tracked and summed:
+            lengths = with_derivatives(lengths, path_sums(edge_weights(), tours))
+        lengths = lengths.minimum(lengths.mT)  # the two directions add up in different orders
+    if distance == "diffusion" and n > 0:
+        lengths = diffusion_distances(edge_weights(), lengths, steps)
+    elif tracked and not summed:
+        lengths = lengths + 0 * given
+
+    largest = torch.finfo(result_dtype(adjacency)).max
+    if largest < torch.finfo(torch.float64).max:
+        fits = ((lengths <= largest) | (lengths == math.inf)).all()
+        lengths = lengths * require(
+            {f"the distances of graph overflow its {adjacency.dtype}": fits}
+        )
+    return lengths.reshape(adjacency.shape).to(result_dtype(adjacency))

@@ -1,0 +1,1 @@
+"""Kernels and distances for weighted graphs."""

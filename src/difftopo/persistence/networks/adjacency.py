@@ -1,0 +1,112 @@
+"""A weighted graph, in any of the forms that users hold, as a dense adjacency matrix."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike, as_floats
+from difftopo._runtime.jit import Array
+from difftopo.persistence.clouds import is_table
+from difftopo.persistence.matrices import ROUNDING
+from difftopo.persistence.sparse import is_sparse
+
+MOST_NODES = 10_000
+
+
+def is_graph_list(graph: Any) -> bool:
+    """Whether this is a list of graphs, rather than the rows or the edges of one."""
+    if not isinstance(graph, list | tuple) or not graph:
+        return False
+    return _is_networkx(graph[0]) or is_table(graph[0])
+
+
+def as_adjacency(graph: Any, weights: TensorLike | None) -> Tensor:
+    """`(..., n, n)` weights, with 0 for no edge."""
+    if _is_networkx(graph) or is_sparse(graph):
+        if weights is not None:
+            raise TypeError("weights goes with an edge list; this graph carries its own")
+        _check_size(len(graph) if _is_networkx(graph) else graph.shape[-1])
+        if _is_networkx(graph):
+            graph = sys.modules["networkx"].to_numpy_array(graph)
+        else:
+            graph = graph.to_dense() if isinstance(graph, Tensor) else graph.toarray()
+    elif weights is not None or _is_edge_list(graph):
+        return _from_edges(as_floats(graph, "graph"), weights)
+    matrix = as_floats(graph, "graph")
+    if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        raise ValueError(
+            "graph must be a square adjacency matrix (..., n, n), or an edge list of rows (u, v) "
+            f"or (u, v, weight), got shape {tuple(matrix.shape)}"
+        )
+    _check_size(matrix.shape[-1])
+    return matrix
+
+
+def check_weights(matrices: Array) -> None:
+    """Refuse `(batch, n, n)` weights that are not those of an undirected graph."""
+    if not ((matrices >= 0) & (matrices < np.inf)).all():
+        fault = "NaN" if np.isnan(matrices).any() else "a negative or infinite weight"
+        raise ValueError(f"graph contains {fault}; a missing edge has weight 0")
+    if (matrices == matrices.mT).all():
+        return
+    unequal = np.abs(matrices - matrices.mT) > ROUNDING * matrices
+    if unequal.any():
+        item, u, v = np.argwhere(unequal)[0]
+        raise ValueError(
+            f"graph is not symmetric: {u} to {v} has weight {matrices[item, u, v]:.6g} and {v} to "
+            f"{u} has {matrices[item, v, u]:.6g}; make it undirected, as in matrix + matrix.T, or "
+            "if this is an edge list, give it as a list of tuples"
+        )
+
+
+def _is_networkx(graph: Any) -> bool:
+    networkx = sys.modules.get("networkx")  # whoever holds one has imported it
+    return networkx is not None and isinstance(graph, networkx.Graph)
+
+
+def _is_edge_list(graph: Any) -> bool:
+    if isinstance(graph, list | tuple) and graph and isinstance(graph[0], tuple):
+        return len(graph[0]) in (2, 3)
+    shape = as_floats(graph, "graph").shape
+    return len(shape) == 2 and shape[1] in (2, 3) and shape[0] != shape[1]
+
+
+def _from_edges(rows: Tensor, weights: TensorLike | None) -> Tensor:
+    if weights is not None:
+        values = as_floats(weights, "weights")
+        if rows.ndim != 2 or rows.shape[1] != 2 or values.shape[-1:] != rows.shape[:1]:
+            raise ValueError(
+                "with weights, graph must be (m, 2) edges and weights (..., m), "
+                f"got {tuple(rows.shape)} and {tuple(values.shape)}"
+            )
+    else:
+        values = rows[:, 2] if rows.shape[1] == 3 else torch.ones_like(rows[:, 0])
+    ends = rows[:, :2].numpy(force=True)
+    if not ((ends >= 0) & (ends % 1 == 0)).all():
+        raise ValueError("graph, as an edge list, must name its nodes by integers from 0 up")
+    n = int(ends.max(initial=-1)) + 1
+    _check_size(n)
+    u, v = ends.astype(np.int64).T
+    places, repeats = np.unique(u * n + v, return_counts=True)
+    if (repeats > 1).any():
+        edge = divmod(int(places[repeats.argmax()]), n)
+        raise ValueError(f"graph lists the edge {edge} more than once; add up its weights first")
+    # An edge that is listed both ways keeps both entries, whose agreement is checked later.
+    one_way = np.flatnonzero(~np.isin(v * n + u, places))
+    entries = np.concatenate([u * n + v, (v * n + u)[one_way]])
+    values = torch.cat([values, values[..., torch.from_numpy(one_way)]], -1)
+    matrix = values.new_zeros(*values.shape[:-1], n * n)
+    return matrix.index_add(-1, torch.from_numpy(entries).to(values.device), values).unflatten(
+        -1, (n, n)
+    )
+
+
+def _check_size(n: int) -> None:
+    if n > MOST_NODES:
+        raise ValueError(
+            f"graph has {n:,} nodes, above the limit of {MOST_NODES:,} for distances between all "
+            "pairs; rips takes a sparse matrix of edge lengths of any size"
+        )

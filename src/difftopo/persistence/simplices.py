@@ -1,0 +1,55 @@
+"""The way out that all simplicial filtrations share.
+
+Their operators end with the arguments `max_dim, cycles, dtype`, and return what `padded` does,
+followed by the padded cycles if those were asked for.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import integer
+from difftopo._runtime.operators import dynamic_size
+from difftopo.diagram import Diagram
+from difftopo.persistence.bars import as_diagram, describe_padded
+
+_HIGHEST_DIM = 30
+
+
+def checked_max_dim(max_dim: int, cycles: bool) -> int:
+    max_dim = integer(max_dim, "max_dim", minimum=0)
+    if max_dim > _HIGHEST_DIM:
+        raise ValueError(f"max_dim must be at most {_HIGHEST_DIM}, got {max_dim}")
+    if cycles and max_dim < 1:
+        raise ValueError("cycles belong to H1, so they need max_dim of at least 1")
+    return max_dim
+
+
+def describe_simplices(data: Tensor, *arguments: Any, extra: int = 0) -> list[Tensor]:
+    """Empty results for such an operator, whose cells may have `extra` columns at the end."""
+    *_, max_dim, cycles, _ = arguments
+    tensors = describe_padded(data, range(2 + extra, max_dim + 3 + extra))
+    if cycles:
+        tensors.append(tensors[3].new_empty((*tensors[3].shape[:2], dynamic_size(), 2)))
+    return tensors
+
+
+def simplex_diagrams(
+    chosen: list[Tensor],
+    differentiable: Callable[[int, Tensor, Tensor], Sequence[Tensor]],
+    batch_shape: Sequence[int],
+    dtype: torch.dtype,
+) -> tuple[Diagram, ...]:
+    """The diagrams from an operator's results, given `(dim, values, cells) -> (birth, death)`."""
+    diagrams = []
+    for dim in range(len(chosen) // 2):
+        values, cells = chosen[2 * dim : 2 * dim + 2]
+        birth, death = differentiable(dim, values, cells)
+        birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1, : dim + 2]
+        cycle = chosen[-1] if dim == 1 and len(chosen) % 2 else None
+        diagrams.append(
+            as_diagram(birth, death, birth_cell, death_cell, batch_shape, dtype, cycle=cycle)
+        )
+    return tuple(diagrams)

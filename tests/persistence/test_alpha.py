@@ -1,0 +1,68 @@
+import gudhi
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import difftopo as dt
+from tests.oracles import (
+    GRID,
+    INF,
+    ROOT2,
+    SQUARE,
+    assert_bars,
+    assert_cycles,
+    assert_diagrams,
+    random_tensor,
+)
+from tests.persistence.complex_oracles import alpha_bars
+
+seeds = st.integers(0, 2**32)
+
+
+@given(seeds, st.integers(1, 40), st.integers(1, 4), st.booleans())
+def test_equals_the_exact_alpha_complex(seed, n, d, lattice):
+    rng = np.random.default_rng(seed)
+    cloud = rng.integers(4, size=(n, d)) * 1.0 if lattice else rng.random((n, d))
+    points = torch.tensor(cloud, requires_grad=True)
+    found = dt.alpha(points)
+    assert_diagrams(found, alpha_bars(cloud), rtol=1e-9)
+    # Radii scale with the cloud, so by Euler's theorem any valid gradient gives them back.
+    total = sum(dt.total_persistence(diagram) for diagram in found)
+    (gradient,) = torch.autograd.grad(total, points)
+    assert (gradient * points).sum().item() == pytest.approx(total.item(), abs=1e-7)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-200, 0), (1e200, 0), (1, 1e12)])
+def test_the_grid_at_any_scale_and_offset(scale, offset):
+    h0, h1 = dt.alpha(GRID * scale + offset)
+    assert_bars(h0, [(0, scale / 2)] * 35 + [(0, INF)])
+    assert_bars(h1, [(scale / 2, scale / ROOT2)] * 25)
+
+
+def test_a_turned_lattice_keeps_finite_gradients():
+    turn = torch.linalg.qr(random_tensor(3, 3)).Q
+    points = (
+        torch.cartesian_prod(*[torch.arange(4.0, dtype=torch.float64)] * 3) @ turn
+    ).requires_grad_()
+    h0, h1, h2 = dt.alpha(points)
+    assert_bars(h2, [(1 / ROOT2, np.sqrt(3) / 2)] * 27)
+    total = dt.total_persistence(h0) + dt.total_persistence(h1) + dt.total_persistence(h2)
+    assert (torch.autograd.grad(total, points)[0] * points).sum().item() == pytest.approx(
+        total.item()
+    )
+
+
+def test_thresholds_lists_and_cycles():
+    cloud = random_tensor(40, 2)
+    h0, h1 = dt.alpha([SQUARE, SQUARE[:0], cloud], threshold=0.5, cycles=True)
+    assert_diagrams((h0[0], h1[0], h0[1]), [[(0, 0.5)] * 3 + [(0, INF)], [(0.5, INF)], []])
+    triangulation = gudhi.DelaunayCechComplex(points=cloud.numpy())
+    assert_cycles(h1[2], triangulation.create_simplex_tree(0.25, output_squared_values=False))
+
+
+@pytest.mark.parametrize("shape", [(20, 9), (5000, 6)])
+def test_too_large_a_triangulation_is_refused(shape):
+    with pytest.raises(ValueError, match=r"limit.*use rips"):
+        dt.alpha(torch.rand(shape))

@@ -1,0 +1,130 @@
+import networkx
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import shortest_path
+from scipy.spatial.distance import squareform
+
+import difftopo as dt
+from tests.oracles import INF, assert_bars, assert_diagrams, flag_bars, random_tensor
+from tests.persistence.complex_oracles import graph_distances
+
+DISTANCES = [
+    "shortest_unweighted_path",
+    "shortest_weighted_path",
+    "weighted_shortest_path",
+    "weight_sum",
+    "diffusion",
+]
+EDGES = [(0, 1, 1), (0, 2, 2), (0, 3, 0.5), (1, 3, 0.2), (2, 3, 1)]
+GRAPH = networkx.Graph((u, v, {"weight": w}) for u, v, w in EDGES)
+MATRIX = networkx.to_numpy_array(GRAPH)
+
+
+@pytest.mark.parametrize(
+    ("distance", "expected"), list(zip(DISTANCES, [2, 2, 3, 1.2, 0.5046], strict=True))
+)
+def test_the_published_example(distance, expected):
+    steps = 1 if distance == "diffusion" else None
+    assert dt.network_distances(EDGES, distance, steps=steps)[1, 2].item() == pytest.approx(
+        expected, abs=5e-5
+    )
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@given(st.integers(0, 2**32), st.integers(1, 7), st.floats(0.2, 0.8))
+def test_equals_the_definition_on_tied_and_disconnected_graphs(distance, seed, n, density):
+    rng, pairs = np.random.default_rng(seed), n * (n - 1) // 2
+    matrix = squareform(rng.choice([1.0, 2, 3, 6], pairs) * (rng.random(pairs) < density))
+    expected = graph_distances(matrix, distance)
+    np.testing.assert_allclose(dt.network_distances(matrix, distance), expected, atol=1e-14)
+    order = rng.permutation(n)
+    shuffled = dt.network(matrix[np.ix_(order, order)] + np.eye(n), distance=distance)
+    assert_diagrams(shuffled, flag_bars(expected), noise=1e-13)
+
+
+def test_a_larger_graph_equals_scipy(threads):
+    threads(2)
+    graph = networkx.to_numpy_array(networkx.random_geometric_graph(300, 0.09, seed=0))
+    matrix = graph * squareform(random_tensor(300 * 299 // 2))
+    np.testing.assert_allclose(dt.network_distances(matrix, "weight_sum"), shortest_path(matrix))
+    np.testing.assert_array_equal(dt.network_distances(matrix), shortest_path(graph))
+
+
+def test_components_and_isolated_nodes_keep_their_index():
+    ring = [(k, k % 6 + 1) for k in range(1, 7)]
+    h0, h1, h2 = dt.network(ring, max_dim=2)
+    assert_diagrams((h1, h2), [[(1, 2)], [(2, 3)]])
+    assert h0.birth_cell[h0.death == INF].tolist() == [[0], [1]]
+
+
+def test_symmetry_leaves_no_bars_of_rounding():
+    h0, h1 = dt.network(networkx.cycle_graph(40), distance="diffusion")
+    assert (h0.count, h1.count) == (40, 1)
+    assert dt.network(networkx.grid_2d_graph(7, 7), distance="diffusion")[1].lifetime.max() > 1e-5
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        GRAPH,
+        EDGES,
+        np.array(EDGES),
+        EDGES + [(v, u, w) for u, v, w in EDGES],
+        MATRIX.tolist(),
+        scipy.sparse.csr_array(MATRIX),
+        torch.tensor(MATRIX).to_sparse(),
+    ],
+)
+def test_every_form_of_graph(graph):
+    expected = graph_distances(MATRIX, "diffusion")
+    np.testing.assert_allclose(dt.network_distances(graph, "diffusion"), expected)
+    h0, _ = dt.network([graph, networkx.path_graph(2)], distance="diffusion")
+    assert_bars(h0[0], flag_bars(expected)[0])
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_gradients_to_a_batch_of_edge_weights(distance):
+    edges = [edge[:2] for edge in EDGES] + [(5, 6)]
+
+    def distances(weights):
+        return dt.network_distances(edges, distance, weights=weights).nan_to_num(posinf=0)
+
+    weights = (random_tensor(2, 6) + 0.1).requires_grad_()
+    assert torch.autograd.gradcheck(distances, weights, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+@pytest.mark.parametrize("n", [0, 1, 3])
+def test_graphs_without_edges(distance, n):
+    assert_diagrams(dt.network(torch.zeros(n, n), distance=distance), [[(0, INF)] * n, []])
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "message"),
+    [
+        (np.triu(MATRIX), {}, "graph is not symmetric"),
+        (networkx.DiGraph([(0, 1)]), {}, "graph is not symmetric"),
+        ([(0, 1, 1), (1, 0, 2)], {}, "graph is not symmetric"),
+        (-MATRIX, {}, "negative"),
+        ([(0, 1, INF)], {}, "infinite"),
+        ([(0, 1), (0, 1)], {}, "more than once"),
+        ([(0, 1.5)], {}, "integers"),
+        (np.ones((5, 4)), {}, "square"),
+        ([(0, 1)], {"weights": [1, 2]}, "weights"),
+        ([(0, 20_000)], {}, "above the limit"),
+        (MATRIX, {"distance": "hops"}, "distance must be one of"),
+        (MATRIX, {"steps": 2}, "steps belongs to"),
+        (
+            torch.tensor(networkx.to_numpy_array(networkx.path_graph(3)) * 5e4).half(),
+            {"distance": "weight_sum"},
+            "overflow",
+        ),
+    ],
+)
+def test_refusals(graph, options, message):
+    with pytest.raises(ValueError, match=message):
+        dt.network(graph, **options)
