@@ -15,6 +15,8 @@ from difftopo.persistence.alpha import alpha
 from difftopo.persistence.density import distance_to_measure
 from difftopo.persistence.explicit.complex import SimplicialComplex
 from difftopo.persistence.landmarks import farthest_points
+from difftopo.persistence.level_sets import sublevel, superlevel
+from difftopo.persistence.merge_tree import MergeTree, merge_tree
 from difftopo.persistence.network import network, network_distances
 from difftopo.persistence.rips import rips
 from difftopo.persistence.simplicial import lower_star, simplicial
@@ -22,6 +24,7 @@ from difftopo.persistence.simplicial import lower_star, simplicial
 __all__ = [
     "Diagram",
     "Matching",
+    "MergeTree",
     "SimplicialComplex",
     "SimulationError",
     "Simulator",
@@ -38,6 +41,7 @@ __all__ = [
     "lyapunov_exponent",
     "matching",
     "max_persistence",
+    "merge_tree",
     "navigate",
     "navigation",
     "network",
@@ -50,6 +54,8 @@ __all__ = [
     "simplicial",
     "simulate",
     "sliced_wasserstein",
+    "sublevel",
+    "superlevel",
     "systems",
     "total_persistence",
     "wasserstein",

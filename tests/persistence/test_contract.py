@@ -21,6 +21,7 @@ from tests.persistence.complex_oracles import (
     lower_star_tree,
     torus,
 )
+from tests.persistence.cubical_oracle import cubical_bars
 
 
 class Case(NamedTuple):
@@ -66,7 +67,19 @@ def rips_case(metric, **options):
     )
 
 
+def cubical_case(shape, **options):
+    return Case(
+        lambda x: dt.sublevel(x, len(shape), **options), lambda x: cubical_bars(x, **options), shape
+    )
+
+
 CASES = {
+    "sublevel-signal": cubical_case((15,)),
+    "sublevel-image": cubical_case((5, 6)),
+    "sublevel-volume": cubical_case((3, 4, 3), construction="vertices", periodic=True),
+    "superlevel-image": Case(
+        lambda x: dt.superlevel(x, 2), lambda x: [-np.array(b) for b in cubical_bars(-x)], (6, 5)
+    ),
     "rips": rips_case("euclidean"),
     "rips-cityblock": rips_case("cityblock"),
     "rips-chebyshev": rips_case("chebyshev"),

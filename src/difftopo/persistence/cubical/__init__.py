@@ -1,0 +1,1 @@
+"""Persistence of the sublevel sets of signals, images and volumes: arrays in, pixels out."""

@@ -1,0 +1,98 @@
+"""The shape of every vertex's star, and the critical cells that those shapes hold."""
+
+import numpy as np
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo.persistence.cubical.grid import Grid
+from difftopo.persistence.cubical.stars import GROUP, Critical, Stars
+from difftopo.persistence.structures.bitsets import lowest_bit
+from difftopo.persistence.structures.sorting import sort_by_key
+
+_BLOCK = 1024  # vertices compared at a time, so that the answers stay in the nearest cache
+
+
+def star_shapes(values: Array, grid: Grid, stars: Stars, upside_down: bool) -> Array:
+    """`(vertices,)`: the shape of each star.
+
+    A vertex lies below another if it enters earlier, by value and then by position; or later, if
+    `upside_down`.
+    """
+    shapes = np.zeros(len(values), np.uint16)
+    for cells, table in stars.groups:
+        _look_up(values, grid.steps.take(cells, 1), grid.seams, upside_down, table.ravel(), shapes)
+    return shapes
+
+
+@kernel
+def _look_up(
+    values: Array, steps: Array, seams: Array, upside_down: bool, table: Array, shapes: Array
+) -> None:
+    answers, start = np.empty(_BLOCK, np.uint64), 0
+    while start < len(values):
+        end, seam = min(start + _BLOCK, len(values)), 0
+        if len(seams):
+            seam, limit, end = seams[start], end, start + 1
+            while end < limit and seams[end] == seam:
+                end += 1
+        first, last = start, end
+        for step in steps[seam]:
+            # Only walls have neighbours beyond the array, and they keep their empty stars.
+            first, last = max(first, -step), min(last, len(values) - step)
+        if first < last:
+            block = shapes[first:last]
+            _compare(values, first, steps[seam], upside_down, block, answers)
+            for i in range(len(block)):
+                block[i] = table[answers[i]]
+        start = end
+
+
+@leaf
+def _compare(
+    values: Array, first: int, steps: Array, upside_down: bool, shapes: Array, answers: Array
+) -> None:
+    """For a run of vertices: the shape so far, which neighbours lie below, and if it is no wall."""
+    offsets, flipped = to_fixed_tuple(steps, GROUP), 0  # a tuple lets the loop below vectorise
+    for k in range(GROUP):
+        flipped |= ((offsets[k] > 0) != upside_down) << k + 1
+    for i in range(len(shapes)):
+        bits = int(values[np.uint64(first + i)] < np.inf)
+        for k in range(GROUP):
+            # Asking always from the side of the lower position settles ties.
+            behind = values[np.uint64(first + min(offsets[k], 0) + i)]
+            ahead = values[np.uint64(first + max(offsets[k], 0) + i)]
+            bits |= (behind <= ahead) << k + 1
+        answers[i] = shapes[i] << GROUP + 1 | bits ^ flipped
+
+
+def critical_cells(shapes: Array, kind: Critical) -> Array:
+    """`(cells, 2)`: the owner and the direction of each critical cell of one dimension."""
+    owns = np.zeros(-(-len(shapes) // 64) * 64, bool)
+    # Shapes are unsigned, so those below the range wrap round to above it.
+    np.less(shapes - kind.shapes.start, len(kind.shapes), out=owns[: len(shapes)])
+    cells = np.empty((np.count_nonzero(owns) * kind.most, 2), np.uint32)
+    owners = np.packbits(owns, bitorder="little").view("<i8")
+    return cells[: _list_cells(owners, shapes, kind.cells, cells)]
+
+
+@kernel
+def _list_cells(owners: Array, shapes: Array, masks: Array, cells: Array) -> int:
+    count = np.uint64(0)
+    for word in range(len(owners)):
+        left = owners[word]
+        while left:
+            vertex = np.uint32(64 * word + lowest_bit(left))
+            left &= left - 1
+            mask = masks[shapes[vertex]]
+            while mask:
+                cells[count, 0], cells[count, 1] = vertex, lowest_bit(mask)
+                count += np.uint64(1)
+                mask &= mask - 1
+    return int(count)
+
+
+def entry_order(cells: Array, values: Array) -> Array:
+    """The rows of `cells` in the order in which their owners enter."""
+    order = np.arange(len(cells))
+    sort_by_key(values.take(cells[:, 0]), order)
+    return order

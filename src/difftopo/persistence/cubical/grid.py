@@ -1,0 +1,122 @@
+"""A stack of fields as one flat array of vertices, and the way from each to its neighbours.
+
+Walls of +inf close both ends of every axis that is not periodic. No cell of a wall ever enters, so
+edges of the field, masked pixels and the gaps between stacked fields are all one case.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo.persistence.cubical.pairs import NEVER, Pairs
+from difftopo.persistence.cubical.stars import directions
+
+
+class Grid(NamedTuple):
+    """Which vertices are neighbours. A seam is a set of ends of periodic axes, in base 3."""
+
+    steps: Array  # (seams, directions): what to add to a vertex to reach each neighbour
+    seams: Array  # (vertices,): where each vertex lies; empty if no axis is periodic
+
+
+class Layout(NamedTuple):
+    """Where the pixels of one field lie among its vertices."""
+
+    pixels: tuple[int, ...]  # the shape of the field
+    vertices: tuple[int, ...]  # the same with its walls
+    margins: tuple[int, ...]  # the thickness of the walls: 0 on a periodic axis, otherwise 1
+
+
+@leaf
+def neighbour(grid: Grid, vertex: int, direction: int) -> int:
+    """The vertex one step away in the given direction."""
+    return np.uint32(vertex + grid.steps[grid.seams[vertex] if len(grid.seams) else 0, direction])
+
+
+def layout_of(shape: tuple[int, ...], periodic: tuple[bool, ...]) -> Layout:
+    """A periodic axis of length 1 is doubled, so that no vertex is its own neighbour."""
+    margins = tuple(int(not wraps) for wraps in periodic)
+    vertices = tuple(max(n + 2 * margin, 2) for n, margin in zip(shape, margins, strict=True))
+    return Layout(shape, vertices, margins)
+
+
+def walled(fields: Array, layout: Layout, sign: float) -> Array:
+    """`(vertices,)`: `sign * fields` between walls, in float64."""
+    values = np.empty((len(fields), *layout.vertices))
+    inside = [slice(None)]
+    for size, margin in zip(layout.vertices, layout.margins, strict=True):
+        if margin:
+            values[(slice(None),) * len(inside) + (slice(None, None, size - 1),)] = np.inf
+        inside.append(slice(margin, size - margin))
+    np.multiply(fields, sign, out=values[tuple(inside)])
+    return values.reshape(-1)
+
+
+def grid_of(layout: Layout, count: int) -> Grid:
+    """The grid of `count` stacked fields."""
+    if all(layout.margins):
+        return Grid(_steps(layout), np.empty(0, np.uint8))
+    seams = np.zeros((count, *layout.vertices), np.uint8)
+    for axis, margin in enumerate(layout.margins):
+        if not margin:
+            along = seams.swapaxes(0, axis + 1)
+            along[0] += 3**axis
+            along[-1] += 2 * 3**axis
+    return Grid(_steps(layout), seams.reshape(-1))
+
+
+@lru_cache(maxsize=64)
+def _steps(layout: Layout) -> Array:
+    ndim = len(layout.vertices)
+    moves, seams = directions(ndim), np.arange(3**ndim)[:, None, None]
+    ends = np.array([0, -1, 1])[seams // 3 ** np.arange(ndim) % 3]
+    strides = [math.prod(layout.vertices[axis + 1 :]) for axis in range(ndim)]
+    return np.where(moves == ends, moves * (1 - np.array(layout.vertices)), moves) @ strides
+
+
+def as_pairs(bars: Array, values: Array, layout: Layout) -> Pairs:
+    """Turn `(bars, 2)` vertices into the pixels of each field, without the bars of zero length."""
+    counts = np.zeros(len(values) // math.prod(layout.vertices), np.int64)
+    pixels = np.empty((len(bars), 2, len(layout.pixels)), np.int32)
+    _locate(bars, values, layout.pixels, layout.vertices, layout.margins, counts, pixels)
+    return Pairs(counts, pixels)
+
+
+@kernel
+def _locate(
+    bars: Array,
+    values: Array,
+    shape: tuple[int, ...],
+    sizes: tuple[int, ...],
+    margins: tuple[int, ...],
+    counts: Array,
+    pixels: Array,
+) -> None:
+    # Vertices fit in 32 bits, in which division is quicker.
+    per_field = np.uint32(len(values) // len(counts))
+    kept, rows = 0, np.empty(len(counts), np.int64)
+    for i in range(len(bars)):
+        birth, death = bars[i, 0], bars[i, 1]
+        bars[kept, 0], bars[kept, 1] = birth, death
+        kept += (death == NEVER) | (values[birth] != values[death])
+    for i in range(kept):
+        counts[np.uint32(bars[i, 0]) // per_field] += 1
+    total = 0
+    for item in range(len(counts)):
+        rows[item], total = total, total + counts[item]
+    for i in range(kept):
+        item = np.uint32(bars[i, 0]) // per_field
+        row = rows[item]
+        rows[item] += 1
+        for end in range(2):
+            rest = np.uint32(bars[i, end] - item * per_field)
+            for axis in range(len(sizes) - 1, -1, -1):
+                size = np.uint32(sizes[axis])
+                place = np.int64(rest % size if axis else rest) - margins[axis]
+                pixels[row, end, axis] = (
+                    NEVER if bars[i, end] == NEVER else min(place, shape[axis] - 1)
+                )
+                rest = np.uint32(rest // size)

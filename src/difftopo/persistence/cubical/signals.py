@@ -1,0 +1,81 @@
+"""The components of the sublevel sets of signals, by one pass over their turning points.
+
+Samples enter by value and then by position, so no two are level. Troughs and peaks then alternate,
+and a peak joins what lies between it and the nearest higher peak on either side.
+"""
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo.persistence.cubical.pairs import NEVER, Pairs
+from difftopo.persistence.structures.bitsets import lowest_bit
+
+_BLOCK = 64  # samples searched at a time; a block without a turn is skipped at once
+
+
+def signal_pairs(signals: Array, sign: float) -> Pairs:
+    """H0 of the sublevel sets of `sign * signals`, which is `(items, samples)`."""
+    items, samples = signals.shape
+    pairs = np.empty((items * (samples // 2 + 1) + 1, 2), np.int32)
+    counts = np.empty(items, np.int64)
+    turns, stack = np.empty(samples + 1, np.int32), np.empty((samples // 2 + 2, 2), np.int32)
+    _pair_turns(signals, sign, turns, stack, np.empty(stack.shape), counts, pairs)
+    return Pairs(counts, pairs.reshape(-1, 2, 1))
+
+
+@leaf
+def find_turns(signal: Array, sign: float, turns: Array) -> int:
+    """Write the positions of the troughs and peaks, first and last a trough; return how many."""
+    count, last = np.uint64(0), len(signal) - 1
+    if last > 0 and sign * signal[0] <= sign * signal[1]:
+        turns[0], count = 0, np.uint64(1)
+    for start in range(1, last, _BLOCK):
+        block = signal[start - 1 : start + _BLOCK + 1]
+        turning = 0
+        for i in range(len(block) - 2):
+            before, here, after = sign * block[i], sign * block[i + 1], sign * block[i + 2]
+            turning |= ((before <= here) != (here <= after)) << i
+        while turning:
+            turns[count] = start + lowest_bit(turning)
+            count += np.uint64(1)
+            turning &= turning - 1
+    if count % np.uint64(2) == 0:
+        turns[count] = last
+        count += np.uint64(1)
+    return np.int64(count)
+
+
+@kernel
+def _pair_turns(
+    signals: Array,
+    sign: float,
+    turns: Array,
+    stack: Array,
+    levels: Array,
+    counts: Array,
+    pairs: Array,
+) -> None:
+    """The stack holds the peaks not yet topped, each with the lowest trough since the last."""
+    row = np.uint64(0)
+    for item in range(len(signals)):
+        signal, first, depth = signals[item], row, 0
+        count = find_turns(signal, sign, turns)
+        for turn in range(0, count, 2):
+            trough = np.uint32(turns[turn])
+            peak = np.uint32(turns[min(turn + 1, count - 1)])
+            low, high = sign * signal[trough], sign * signal[peak] if turn + 1 < count else np.inf
+            while depth > 0 and levels[depth - 1, 1] <= high:
+                depth -= 1
+                other, other_low = np.uint32(stack[depth, 0]), levels[depth, 0]
+                younger = other ^ (other ^ trough) * (other_low <= low)  # chosen without a branch
+                pairs[row, 0], pairs[row, 1] = younger, stack[depth, 1]
+                row += np.uint64(max(low, other_low) < levels[depth, 1])
+                trough, low = np.uint32(trough ^ other ^ younger), min(low, other_low)
+            if high < np.inf:
+                stack[depth, 0], stack[depth, 1] = trough, peak
+                levels[depth, 0], levels[depth, 1] = low, high
+                depth += 1
+            elif low < np.inf:
+                pairs[row, 0], pairs[row, 1] = trough, NEVER
+                row += np.uint64(1)
+        counts[item] = row - first

@@ -1,0 +1,163 @@
+"""Persistence of the sublevel and superlevel sets of signals, images and volumes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import (
+    TensorLike,
+    as_floats,
+    choice,
+    integer,
+    result_dtype,
+    widened,
+)
+from difftopo._runtime.operators import dynamic_size, host_operator
+from difftopo.diagram import Diagram
+from difftopo.persistence.bars import as_diagram
+from difftopo.persistence.cubical.batches import check_size, critical_pixels
+
+
+def sublevel(
+    field: TensorLike,
+    ndim: int | None = None,
+    *,
+    max_dim: int | None = None,
+    construction: str = "top_cells",
+    periodic: bool | Sequence[bool] = False,
+) -> tuple[Diagram, ...]:
+    """The persistence diagrams of the sets {field <= t} as t rises, in dimensions 0 to `max_dim`.
+
+    Coefficients are mod 2, and bars of zero length are left out. Each birth and death is the value
+    of one pixel, and has a derivative of 1 in that pixel. Equal pixels enter in row-major order.
+
+    Args:
+        field: `(..., *shape)` signals, images or volumes. A pixel of +inf is masked: it never
+            enters, so a class that only it would end never dies.
+        ndim: How many of the last axes make up one field: 1, 2 or 3. The others are batch axes.
+            Required unless `field` has a single axis, since a batch of images looks like a volume.
+        max_dim: The highest homology dimension. By default `ndim - 1`; dimension `ndim` has a bar
+            only if every axis is periodic.
+        construction: With "top_cells" a pixel is a closed square or cube, so pixels that share a
+            corner touch. With "vertices" it is a point, joined to its neighbours along the axes.
+        periodic: Whether the axes wrap round: one bool for all, or one for each.
+
+    Returns:
+        A `Diagram` for each dimension, with the batch shape, dtype and device of `field`. Its cells
+        are `(..., bars, ndim)`: the coordinates of the pixel behind each birth and death.
+
+    Example:
+        >>> image = torch.tensor([[1.0, 1, 1], [1, 7, 1], [1, 2, 1]], requires_grad=True)
+        >>> h0, h1 = sublevel(image, ndim=2)
+        >>> h1.numpy(), h1.birth_cell, h1.death_cell
+        (array([[2., 7.]], dtype=float32), tensor([[2, 1]]), tensor([[1, 1]]))
+        >>> h1.lifetime.sum().backward()
+        >>> image.grad[:, 1]
+        tensor([ 0.,  1., -1.])
+    """
+    return _diagrams(field, ndim, max_dim, construction, periodic, superlevel=False)
+
+
+def superlevel(
+    field: TensorLike,
+    ndim: int | None = None,
+    *,
+    max_dim: int | None = None,
+    construction: str = "top_cells",
+    periodic: bool | Sequence[bool] = False,
+) -> tuple[Diagram, ...]:
+    """The persistence diagrams of the sets {field >= t} as t falls, in dimensions 0 to `max_dim`.
+
+    Arguments, shapes and derivatives are those of `sublevel`. The diagrams hold the field's own
+    values, so deaths lie below births and lifetimes are `birth - death`. A pixel of -inf is masked,
+    and a class that never dies has a death of -inf.
+
+    Example:
+        >>> (h0,) = superlevel([1, 5, 2, 4, 0])
+        >>> h0.numpy()
+        array([[  4.,   2.],
+               [  5., -inf]])
+    """
+    return _diagrams(field, ndim, max_dim, construction, periodic, superlevel=True)
+
+
+def _diagrams(
+    field: TensorLike,
+    ndim: int | None,
+    max_dim: int | None,
+    construction: str,
+    periodic: bool | Sequence[bool],
+    *,
+    superlevel: bool,
+) -> tuple[Diagram, ...]:
+    tensor = as_floats(field, "field")
+    ndim = _field_axes(ndim, tuple(tensor.shape))
+    max_dim = ndim - 1 if max_dim is None else integer(max_dim, "max_dim", minimum=0)
+    top_cells = choice(construction, "construction", ["top_cells", "vertices"]) == "top_cells"
+    wraps = _periodic_axes(periodic, ndim)
+    batch_shape, shape = tensor.shape[:-ndim], tensor.shape[-ndim:]
+    check_size(shape, "field")
+
+    batch, dtype = math.prod(batch_shape), result_dtype(tensor)
+    fields = widened(tensor).reshape(batch, *shape)
+    places, *cells = _choose_pixels(fields.detach(), wraps, top_cells, superlevel, max_dim)
+    # Padding and the deaths that never come are read from two places past the last pixel.
+    blank = fields.new_zeros(batch, 1)
+    never = torch.full_like(blank, -math.inf if superlevel else math.inf)
+    values = torch.cat([fields.flatten(1), blank, never], 1).gather(1, places)
+    ends = values.split([cell.shape[1] for cell in cells], 1)
+    return tuple(
+        as_diagram(
+            ends[k], ends[k + 1], cells[k], cells[k + 1], batch_shape, dtype, superlevel=superlevel
+        )
+        for k in range(0, len(cells), 2)
+    )
+
+
+def _field_axes(ndim: int | None, shape: tuple[int, ...]) -> int:
+    if len(shape) == 0:
+        raise ValueError("field must have at least one axis, got a single number")
+    if ndim is None:
+        if len(shape) == 1:
+            return 1
+        raise ValueError(
+            f"ndim is required for a field of shape {shape}: 1 for signals, 2 for images or 3 for "
+            "volumes, with any axes before those as the batch"
+        )
+    ndim = integer(ndim, "ndim", minimum=1)
+    if ndim > 3:
+        raise ValueError(
+            f"ndim must be 1, 2 or 3, got {ndim}; gudhi.CubicalComplex takes more axes"
+        )
+    if ndim > len(shape):
+        raise ValueError(f"ndim is {ndim}, but field has only the shape {shape}")
+    return ndim
+
+
+def _periodic_axes(periodic: bool | Sequence[bool], ndim: int) -> list[bool]:
+    flags = list(periodic) if isinstance(periodic, list | tuple) else [periodic] * ndim
+    # Integers are refused because (0, 1) could mean flags or the numbers of axes.
+    if not all(isinstance(flag, bool | np.bool_) for flag in flags):
+        raise TypeError(f"periodic must be a bool, or a list or tuple of bools, got {periodic!r}")
+    if len(flags) != ndim:
+        raise ValueError(f"periodic must have one bool for each of {ndim} axes, got {len(flags)}")
+    return [bool(flag) for flag in flags]
+
+
+def _describe(
+    fields: Tensor, periodic: list[bool], top_cells: bool, superlevel: bool, max_dim: int
+) -> list[Tensor]:
+    batch, counts = fields.shape[0], [dynamic_size() for _ in range(max_dim + 1)]
+    cells = [(batch, count, len(periodic)) for count in counts for _ in ("birth", "death")]
+    return [fields.new_empty(x, dtype=torch.int64) for x in [(batch, 2 * sum(counts)), *cells]]
+
+
+_choose_pixels = host_operator(
+    "cubical",
+    "Tensor fields, bool[] periodic, bool top_cells, bool superlevel, int max_dim",
+    compute=critical_pixels,
+    describe=_describe,
+)
