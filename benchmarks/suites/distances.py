@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 import gudhi
 import gudhi.hera
 import numpy as np
+import ot
 import torch
+from gudhi.representations import SlicedWassersteinDistance
 from gudhi.representations.metrics import pairwise_persistence_diagram_distances
 from gudhi.wasserstein import wasserstein_distance
 from gudhi.wasserstein.barycenter import lagrangian_barycenter
@@ -55,6 +57,10 @@ def rows() -> Iterator[Row]:
     yield wasserstein_row("500, uniform", *inputs["500, uniform"], 1.5, ground=3)
     for name in ("128 pairs of 30, uniform", "one pair of 30", "500, uniform"):
         yield backward_row(name, *inputs[name])
+        yield sliced_row(name, *inputs[name])
+    for name in ("one pair of 30", "500, uniform"):
+        yield entropic_row(name, *inputs[name], blur=0.1)
+        yield entropic_row(name, *inputs[name], blur=0.03)
 
     sets = {
         "46 of 40 bars": [noise(40) for _ in range(46)],
@@ -139,11 +145,48 @@ def backward_row(name: str, a: Diagrams, b: Diagrams) -> Row:
         return torch.autograd.grad(total, leaf, retain_graph=True)[0]
 
     def theirs():
-        options = {"order": 2, "enable_autodiff": True, "keep_essential_parts": False}
-        total = sum(wasserstein_distance(*x, **options) for x in zip(leaf, targets, strict=True))
+        total = 0
+        for x, y in zip(leaf, targets, strict=True):
+            _, moves = wasserstein_distance(x.detach().numpy(), y.numpy(), matching=True, order=2)
+            i, j = torch.from_numpy(moves).T
+            halves = torch.cat([x[i[j < 0]], y[j[i < 0]]]).diff()[:, 0] / 2
+            paired = (i >= 0) & (j >= 0)
+            total += torch.cat([(x[i[paired]] - y[j[paired]]).abs().amax(1), halves]).norm()
         return torch.autograd.grad(total, leaf)[0]
 
-    return Row(f"W2 and backward: {name}", ours, {"gudhi with POT": theirs}, same_values)
+    return Row(f"W2 and backward: {name}", ours, {"gudhi's matching": theirs}, same_values)
+
+
+def same_but_for_a_line(ours: torch.Tensor, theirs: Sequence[float]) -> None:
+    """gudhi leaves out the last of the 50 lines that it is asked to slice along."""
+    np.testing.assert_allclose(ours, theirs, rtol=0.03, atol=1e-12)
+
+
+def sliced_row(name: str, a: Diagrams, b: Diagrams) -> Row:
+    first, second = batched(a), batched(b)
+    peers = {"gudhi": lambda: list(map(SlicedWassersteinDistance(50), a, b))}
+    return Row(
+        f"sliced: {name}", lambda: dt.sliced_wasserstein(first, second), peers, same_but_for_a_line
+    )
+
+
+def entropic_row(name: str, a: Diagrams, b: Diagrams, blur: float) -> Row:
+    (x,), (y,), first, second = a, b, batched(a), batched(b)
+
+    def sinkhorn():
+        costs = np.pad(ot.dist(x, y), (0, 1))
+        costs[:-1, -1], costs[-1, :-1] = (np.diff(z)[:, 0] ** 2 / 2 for z in (x, y))
+        masses = np.append(np.ones(len(x)), len(y)), np.append(np.ones(len(y)), len(x))
+        return (
+            ot.sinkhorn2(*masses, costs, blur**2, numItermax=10**5, stopThr=1e-7, warn=False) ** 0.5
+        )
+
+    return Row(
+        f"entropic, blur {blur}: {name}",
+        lambda: dt.entropic_wasserstein(first, second, 2, 2, blur=blur),
+        {"POT": sinkhorn},
+        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=1e-4),
+    )
 
 
 def pairwise_rows(name: str, diagrams: Diagrams) -> Iterator[Row]:
@@ -167,8 +210,7 @@ def pairwise_rows(name: str, diagrams: Diagrams) -> Iterator[Row]:
         f"pairwise sliced: {name}",
         lambda: dt.pairwise_distances(batch, distance="sliced_wasserstein"),
         {"gudhi": lambda: pairwise_persistence_diagram_distances(diagrams, **options)},
-        # gudhi leaves out the last of its 50 lines.
-        lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0.03, atol=1e-12),
+        same_but_for_a_line,
     )
 
 

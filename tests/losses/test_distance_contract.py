@@ -224,14 +224,17 @@ def test_torch_func(case):
 
 
 @one_of_each
-def test_compiles_to_one_graph_after_rips(case):
-    def loss(points, target):
-        return case.loss(dt.rips(points)[1], target)
+def test_compiles_to_one_graph(case):
+    def loss(a, b):
+        long = a[a[:, 1] - a[:, 0] > 0.3]  # as from a filtration, the length depends on the values
+        return case.loss(
+            dt.Diagram(*long.unbind(-1), long[:, 0] > 0), dt.Diagram(*b.T, b[:, 0] > 0)
+        )
 
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
     for seed in range(2):
-        inputs = random_tensor(20, 2, seed=seed), bars(2) / 4
+        inputs = bars(9, seed=seed), bars(3, seed=2)
         assert_close(gradients(compiled, *inputs), gradients(loss, *inputs))
 
 

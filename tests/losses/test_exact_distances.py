@@ -145,6 +145,14 @@ def test_large_diagrams_are_still_optimal(family):
     assert distance(a, b, 2) == approx(wasserstein_distance(a, b, order=2), rel=1e-10)
 
 
+def test_bars_born_together_beyond_one_strip_of_the_table():
+    rng = np.random.default_rng(1)
+    a, b = (np.column_stack([np.zeros(size), rng.random(size)]) for size in (2300, 4200))
+    # One shared bar of another birth sends the same problem to the general solver.
+    general = distance([*a, (100, 101)], [*b, (100, 101)], 1, 2)
+    assert distance(a, b, 1, 2) == approx(general, rel=1e-11)
+
+
 def test_diagrams_of_real_clouds(data):
     dragons = [np.loadtxt(data / f"clouds/dragon_{size}.txt")[:700] for size in (1000, 2000)]
     for a, b in zip(*map(dt.rips, dragons), strict=True):

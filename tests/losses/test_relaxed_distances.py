@@ -80,6 +80,14 @@ def test_entropic_gradient_falls_to_the_exact_one(blur):
     torch.testing.assert_close(*slopes, atol=1e-4, rtol=0)
 
 
+def test_entropic_plans_leave_out_the_padding():
+    pairs = torch.tensor(scattered(np.random.default_rng(0), 200_000), requires_grad=True)
+    a = dt.Diagram.from_pairs(pairs)
+    a = a.where(a.lifetime > 0.99)
+    dt.entropic_wasserstein(a, a.detach(), blur=0.1).backward()
+    assert torch.equal(pairs.grad.any(1), a.mask)
+
+
 def test_entropic_raises_rather_than_stop_short(monkeypatch):
     monkeypatch.setattr(sinkhorn, "_MOST_NEWTON_STEPS", 1)
     rng = np.random.default_rng(0)

@@ -3,18 +3,18 @@
 import math
 from typing import NamedTuple
 
-from difftopo._runtime.jit import Array, leaf
+from difftopo._runtime.jit import Array, inlined, leaf
 
 
 class Metric(NamedTuple):
-    """A move costs (scale * its length in the `ground` norm) ** order."""
+    """A move costs (scale * its length in the `ground` norm) ** order, or ** 1 in order inf."""
 
     order: float
     ground: float
     scale: float
 
 
-@leaf
+@inlined
 def larger(x: float, y: float) -> float:
     """Unlike `max`, this vectorises."""
     return x if x > y else y
@@ -44,17 +44,27 @@ def diagonal_length(birth: float, death: float, ground: float) -> float:
 @leaf
 def cost_of(distance: float, metric: Metric) -> float:
     scaled = distance * metric.scale
-    if metric.order == 1:
+    if metric.order == 1 or metric.order == math.inf:
         return scaled
     return scaled * scaled if metric.order == 2 else scaled**metric.order
 
 
 @leaf
+def is_cheap(metric: Metric) -> bool:
+    """Whether `fill_costs` needs neither a power nor a root."""
+    order, ground, _ = metric
+    if ground == 2:
+        return order == 2
+    return (order == 1 or order == 2 or order == math.inf) and (ground == 1 or ground == math.inf)
+
+
+@inlined
 def fill_costs(
     costs: Array, birth: float, death: float, births: Array, deaths: Array, metric: Metric
 ) -> None:
     """The cost from one bar to each of several. The usual metrics get loops that vectorise."""
     order, ground, scale = metric
+    order = 1.0 if order == math.inf else order
     if ground == math.inf and (order == 1 or order == 2):
         for k in range(len(costs)):
             gap = larger(abs(births[k] - birth), abs(deaths[k] - death)) * scale

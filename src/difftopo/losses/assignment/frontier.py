@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel
 from difftopo.losses.assignment.costs import larger
 from difftopo.losses.assignment.sites import BLOCK
 
@@ -44,17 +44,17 @@ def new_frontier(sites: int) -> Frontier:
     return frontier
 
 
-@leaf
+@inlined
 def as_bits(value: float) -> int:
     return np.float64(value).view(np.int64)  # type: ignore[return-value]
 
 
-@leaf
+@inlined
 def as_float(bits: int) -> float:
     return np.int64(bits).view(np.float64)
 
 
-@leaf
+@inlined
 def offer(
     frontier: Frontier, block: int, source: int, costs: Array, offset: float, floor: float
 ) -> float:
@@ -66,17 +66,17 @@ def offer(
     distance, sources = frontier.distance[start:], frontier.source[start:]
     price, full = frontier.price[start:], frontier.full[start:]
     nearest = ending = UNREACHED
-    for k in range(len(costs)):
+    for k in range(BLOCK):
         offered, held = as_bits(larger(offset + costs[k] - price[k], floor)), distance[k]
         least = min(offered, held)
-        sources[k] ^= (sources[k] ^ source) & -(offered < held)  # a masked store would be slower
+        sources[k] = source if offered < held else sources[k]
         distance[k] = least
         nearest, ending = min(nearest, least), min(ending, least | full[k])
     frontier.nearest[block] = nearest
     return as_float(ending)
 
 
-@leaf
+@inlined
 def least(values: Array) -> int:
     found = UNREACHED
     for k in range(len(values)):
@@ -84,7 +84,7 @@ def least(values: Array) -> int:
     return found
 
 
-@leaf
+@inlined
 def settle(frontier: Frontier, distance: int) -> int:
     """Close and return a site that has the least distance."""
     block = 0
@@ -95,10 +95,20 @@ def settle(frontier: Frontier, distance: int) -> int:
         site += 1
     frontier.distance[site], frontier.price[site] = UNREACHED, -math.inf
     frontier.nearest[block] = least(frontier.distance[start : start + BLOCK])
+    if frontier.nearest[block] == UNREACHED and _all_closed(frontier.price[start : start + BLOCK]):
+        frontier.dearest[block] = -math.inf
     return site
 
 
-@leaf
+@inlined
+def _all_closed(price: Array) -> bool:
+    closed = True
+    for k in range(len(price)):
+        closed &= price[k] == -math.inf
+    return closed
+
+
+@inlined
 def nearest_ending(frontier: Frontier, block: int, distance: float) -> int:
     """The site of a block at which a path ends with this distance."""
     site = block * BLOCK
@@ -107,7 +117,13 @@ def nearest_ending(frontier: Frontier, block: int, distance: float) -> int:
     return site
 
 
-@leaf
+@inlined
+def reopen(frontier: Frontier, site: int, price: float) -> None:
+    """Let a site take offers, once `forget` has been called."""
+    frontier.price[site], frontier.dearest[site // BLOCK] = price, math.inf
+
+
+@inlined
 def forget(frontier: Frontier) -> None:
     """Clear the distances for the next search, and bring the prices of its blocks up to date."""
     for block in range(len(frontier.nearest)):

@@ -9,7 +9,7 @@ from difftopo._runtime.threads import stopped
 from difftopo.losses.assignment.aligned import align, can_align
 from difftopo.losses.assignment.costs import Metric
 from difftopo.losses.assignment.moves import endless_bars, in_units, longest_move, total_length
-from difftopo.losses.assignment.paths import DIAGONAL, Side, new_side, place
+from difftopo.losses.assignment.paths import DIAGONAL, Side, new_search, new_side, place
 from difftopo.losses.assignment.sites import Sites, arrange
 
 _SAFE_COST = 1e-200  # beside a cost this large, those that underflow are below rounding
@@ -38,9 +38,25 @@ def match_pairs(
     moves = np.empty((a.shape[1] + b.shape[1] + 1, 2), np.int64)
     for k in range(len(pairs)):
         first, second = a[pairs[k, 0]], b[pairs[k, 1]]
-        _match_finite(first, second, order, ground, moves, stop)
-        if stopped(stop):
-            return
+        rows, columns = arrange(first), arrange(second)
+        metric = _first_metric(rows, columns, order, ground)
+        for _ in range(3):
+            mine, theirs = new_side(rows, metric), new_side(columns, metric)
+            if metric.order < math.inf and can_align(rows, columns):
+                align(rows, columns, mine, theirs, metric, stop)
+            else:
+                search = new_search(rows, columns, theirs, metric)
+                floor = place(search, rows, columns, mine, theirs, metric, 0.0, stop)
+                search = new_search(columns, rows, mine, metric)
+                place(search, columns, rows, theirs, mine, metric, floor, stop)
+            if stopped(stop):
+                return
+            _write_moves(rows.place, columns.place, mine, theirs, len(first), moves)
+            _, longest = longest_move(first, second, moves, ground)
+            if _is_final(metric, order, longest):
+                break
+            metric = _next_metric(metric, order, longest)
+
         _match_endless(endless_bars(first), endless_bars(second), len(first), moves)
         row, longest = longest_move(first, second, moves, ground)
         distances[k] = total_length(first, second, moves, order, ground, longest)
@@ -49,38 +65,30 @@ def match_pairs(
             kept[k, to, 0], kept[k, to, 1] = moves[source, 0], moves[source, 1]
 
 
-@kernel
-def _match_finite(
-    a: Array, b: Array, order: float, ground: float, moves: Array, stop: Array
-) -> None:
-    rows, columns = arrange(a), arrange(b)
-    if order < _AS_GOOD_AS_INFINITE:
-        # In units of the longest bar no useful cost overflows, and usually none underflows.
-        metric = in_units(max(_longest_bar(rows), _longest_bar(columns)), order, ground)
-        longest = _solve(a, b, rows, columns, metric, moves, stop)
-        if longest == 0 or (longest * metric.scale) ** max(order, 2.0) > _SAFE_COST:
-            return
-    # In units of the bottleneck distance, the total cost lies between 1 and the number of bars.
-    longest = _solve(a, b, rows, columns, Metric(math.inf, ground, 1.0), moves, stop)
-    if order < _AS_GOOD_AS_INFINITE and longest > 0:
-        _solve(a, b, rows, columns, in_units(longest, order, ground), moves, stop)
+@leaf
+def _first_metric(rows: Sites, columns: Sites, order: float, ground: float) -> Metric:
+    """In units of the longest bar no useful cost overflows, and usually none underflows."""
+    if order >= _AS_GOOD_AS_INFINITE:
+        return Metric(math.inf, ground, 1.0)
+    return in_units(max(_longest_bar(rows), _longest_bar(columns)), order, ground)
 
 
-@kernel
-def _solve(
-    a: Array, b: Array, rows: Sites, columns: Sites, metric: Metric, moves: Array, stop: Array
-) -> float:
-    """Fill in the moves of the finite bars, and return the length of the longest."""
-    minimax = metric.order == math.inf
-    metric = Metric(1.0 if minimax else metric.order, metric.ground, metric.scale)
-    mine, theirs = new_side(rows, metric), new_side(columns, metric)
-    if not minimax and can_align(rows, columns):
-        align(rows, columns, mine, theirs, metric, stop)
-    else:
-        floor = place(rows, columns, mine, theirs, metric, minimax, 0.0, stop)
-        place(columns, rows, theirs, mine, metric, minimax, floor, stop)
-    _write_moves(rows.place, columns.place, mine, theirs, len(a), moves)
-    return longest_move(a, b, moves, metric.ground)[1]
+@leaf
+def _is_final(metric: Metric, order: float, longest: float) -> bool:
+    """Whether a matching found under `metric`, with this longest move, is optimal for `order`."""
+    if longest == 0:
+        return True
+    if metric.order == math.inf:
+        return order >= _AS_GOOD_AS_INFINITE
+    return (longest * metric.scale) ** max(order, 2.0) > _SAFE_COST
+
+
+@leaf
+def _next_metric(metric: Metric, order: float, longest: float) -> Metric:
+    """After an underflow, find the bottleneck distance. In that unit the total is 1 to n + m."""
+    if metric.order == math.inf:
+        return in_units(longest, order, metric.ground)
+    return Metric(math.inf, metric.ground, 1.0)
 
 
 @leaf

@@ -14,9 +14,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
-from difftopo.losses.assignment.costs import Metric, cost_of, diagonal_length, fill_costs, larger
+from difftopo.losses.assignment.cost_rows import (
+    CostRows,
+    load_bounds,
+    load_costs,
+    new_cost_rows,
+    slot_of,
+)
+from difftopo.losses.assignment.costs import Metric, cost_of, diagonal_length, larger
 from difftopo.losses.assignment.frontier import (
     FULL,
     Frontier,
@@ -26,6 +33,7 @@ from difftopo.losses.assignment.frontier import (
     nearest_ending,
     new_frontier,
     offer,
+    reopen,
     settle,
 )
 from difftopo.losses.assignment.sites import BLOCK, Sites
@@ -55,42 +63,62 @@ def new_side(sites: Sites, metric: Metric) -> Side:
     return Side(partner, price, exit_cost)
 
 
+class Search(NamedTuple):
+    """Working space for paths that start among the rows. A level is a distance from the start."""
+
+    frontier: Frontier
+    table: CostRows
+    queue: Array  # (row bars,): those reached, one for each site
+    row_level: Array  # (row sites,): negative until reached
+    settled: Array  # (column sites,): those passed through, in order
+    column_level: Array  # (column sites,): in that same order
+
+
 @kernel
+def new_search(rows: Sites, columns: Sites, theirs: Side, metric: Metric) -> Search:
+    n, m = len(rows.birth), len(columns.birth)
+    frontier, row_level = new_frontier(m), np.empty(n, np.float64)
+    for site in range(n):
+        row_level[site] = -1.0
+    for site in range(m):
+        if columns.ranks[site, 0] < columns.ranks[site, 1]:
+            reopen(frontier, site, theirs.price[site])
+            frontier.full[site] = FULL * (_free_bar(columns, theirs, site) < 0)
+    forget(frontier)
+    table, queue = new_cost_rows(n, m // BLOCK, metric), np.empty(len(rows.site), np.int64)
+    return Search(frontier, table, queue, row_level, np.empty(m, np.int64), np.empty(m, np.float64))
+
+
+@leaf
 def place(
+    search: Search,
     rows: Sites,
     columns: Sites,
     mine: Side,
     theirs: Side,
     metric: Metric,
-    minimax: bool,
     floor: float,
     stop: Array,
 ) -> float:
     """Find the best move for each bar of `rows` that has no partner, displacing others as needed.
 
-    With `minimax`, a path is as long as its longest move, and moves up to `floor` are free.
+    In order inf, a path is as long as its longest move, and moves up to `floor` are free.
     The floor rises to each path that was needed, and is returned.
     """
-    frontier, blocks = new_frontier(len(columns.birth)), len(columns.birth) // BLOCK
-    for site in range(len(columns.birth)):
-        if columns.ranks[site, 0] < columns.ranks[site, 1]:
-            _reopen(frontier, site, theirs.price[site])
-            _mark_room(frontier, columns, theirs, site)
-    forget(frontier)
-    costs = np.empty(BLOCK, np.float64)
-    bounds, corners = np.empty(blocks, np.float64), np.empty((2, blocks), np.float64)
-    queue, settled = np.empty(len(rows.site), np.int64), np.empty(len(columns.birth), np.int64)
-    row_level = np.empty(len(rows.birth), np.float64)
-    column_level = np.empty(len(columns.birth), np.float64)
-    for site in range(len(row_level)):
-        row_level[site] = -1.0
-
-    for root in range(len(rows.site)):
+    frontier, table, queue, row_level, settled, column_level = search
+    minimax = metric.order == math.inf
+    # The longest bars raise the floor soonest. For sums, a scattered order gives shorter paths.
+    stride = 1 if minimax else _scattering_stride(len(rows.site))
+    for turn in range(len(rows.site)):
+        root = turn * stride % len(rows.site)
         if mine.partner[root] != DIAGONAL:
             continue
+
+        # 1. Dijkstra's search, until no path can beat the best one. That ends at a free bar in
+        # `end_block`, or else by sending the bar `last` to the diagonal.
         queue[0], queued, scanned, closed = root, 1, 0, 0
         level = row_level[rows.site[root]] = floor
-        best, last, end_block = math.inf, root, -1  # the shortest path so far, and its end
+        best, last, end_block = math.inf, root, -1
         while level < best:
             if stopped(stop):
                 return floor
@@ -98,9 +126,8 @@ def place(
                 nearest = least(frontier.nearest)
                 level = as_float(nearest)
                 if level < best:
-                    site = settled[closed] = settle(frontier, nearest)
-                    column_level[closed] = level
-                    closed += 1
+                    site = settle(frontier, nearest)
+                    settled[closed], column_level[closed], closed = site, level, closed + 1
                     for rank in range(columns.ranks[site, 0], columns.ranks[site, 1]):
                         bar = theirs.partner[rank]
                         if row_level[rows.site[bar]] < 0:
@@ -108,65 +135,57 @@ def place(
                             queued += 1
                 continue
 
-            bar = queue[scanned]
+            bar, scanned = queue[scanned], scanned + 1
             site = rows.site[bar]
-            scanned += 1
             offset = 0.0 if minimax else level - mine.price[site]
             leaving = larger(offset + mine.exit_cost[site], level)
             if leaving < best:
                 best, last, end_block = leaving, bar, -1
             if best <= level:
                 break
-            birth, death = rows.birth[site], rows.death[site]
-            _fill_bounds(bounds, corners, birth, death, columns.boxes, metric)
-            for block in range(blocks):
-                if larger(offset + bounds[block] - frontier.dearest[block], level) < best:
-                    start = block * BLOCK
-                    births, deaths = columns.birth[start:], columns.death[start:]
-                    fill_costs(costs, birth, death, births, deaths, metric)
-                    ending = offer(frontier, block, bar, costs, offset, level)
+            load_bounds(table, rows, columns, site, metric)
+            slot = slot_of(table, site)
+            for block in range(len(frontier.dearest)):
+                if offset + table.bounds[slot, block] - frontier.dearest[block] < best:
+                    load_costs(table, rows, columns, site, block, metric)
+                    ending = offer(frontier, block, bar, table.costs[slot, block], offset, level)
                     if ending < best:
                         best, end_block = ending, block
+                        if best <= level:
+                            break
 
-        if end_block >= 0:
-            site = nearest_ending(frontier, end_block, best)
-            free = columns.ranks[site, 0]
-            while theirs.partner[free] != DIAGONAL:
-                free += 1
-            _augment(frontier, columns, mine, theirs, frontier.source[site], free)
-            _mark_room(frontier, columns, theirs, site)
-        else:
+        # 2. Shift the partners along that path.
+        if end_block < 0:
             _augment(frontier, columns, mine, theirs, last, DIAGONAL)
+        else:
+            site = nearest_ending(frontier, end_block, best)
+            free = _free_bar(columns, theirs, site)
+            _augment(frontier, columns, mine, theirs, frontier.source[site], free)
+            frontier.full[site] = FULL * (_free_bar(columns, theirs, site) < 0)
+
+        # 3. Move the prices, so that each bar pays exactly for its move again.
         for k in range(queued):
             site = rows.site[queue[k]]
             mine.price[site] += 0.0 if minimax else best - row_level[site]
             row_level[site] = -1.0
         for k in range(closed):
             theirs.price[settled[k]] -= 0.0 if minimax else best - column_level[k]
-            _reopen(frontier, settled[k], theirs.price[settled[k]])
+            reopen(frontier, settled[k], theirs.price[settled[k]])
         forget(frontier)
         floor = best if minimax else 0.0
     return floor
 
 
-@leaf
-def _fill_bounds(
-    bounds: Array, corners: Array, birth: float, death: float, boxes: Array, metric: Metric
-) -> None:
-    """The cost from a bar to the nearest point of each block's box."""
-    if len(bounds) == 1:
-        bounds[0] = 0.0
-        return
-    for axis in range(2):
-        value, corner = death if axis else birth, corners[axis]
-        low, high = boxes[2 * axis], boxes[2 * axis + 1]
-        for block in range(len(bounds)):
-            above = larger(value, low[block])
-            corner[block] = above if above < high[block] else high[block]
-    fill_costs(bounds, birth, death, corners[0], corners[1], metric)
+@inlined
+def _scattering_stride(count: int) -> int:
+    """Its multiples visit every rank, and any run of them is evenly spread."""
+    stride = int(count * 0.618) + 1
+    while math.gcd(stride, count) > 1 and count > 0:
+        stride += 1
+    return stride
 
 
-@leaf
+@inlined
 def _augment(
     frontier: Frontier, columns: Sites, mine: Side, theirs: Side, bar: int, target: int
 ) -> None:
@@ -180,15 +199,10 @@ def _augment(
         bar, target = frontier.source[columns.site[freed]], freed
 
 
-@leaf
-def _reopen(frontier: Frontier, site: int, price: float) -> None:
-    frontier.price[site], frontier.dearest[site // BLOCK] = price, math.inf
-
-
-@leaf
-def _mark_room(frontier: Frontier, columns: Sites, theirs: Side, site: int) -> None:
-    frontier.full[site] = FULL
+@inlined
+def _free_bar(columns: Sites, theirs: Side, site: int) -> int:
+    """A bar at this site that has no partner, or -1."""
     for rank in range(columns.ranks[site, 0], columns.ranks[site, 1]):
         if theirs.partner[rank] == DIAGONAL:
-            frontier.full[site] = 0
-            return
+            return rank
+    return -1

@@ -1,6 +1,8 @@
 """The Wasserstein distance under a plan that entropy has smoothed."""
 
 import math
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import number
 from difftopo._runtime.jit import Array, kernel
-from difftopo._runtime.operators import host_operator
+from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
 from difftopo.losses.assignment.moves import endless_bars, move_length
@@ -57,15 +59,15 @@ def entropic_wasserstein_of(
     if order == math.inf:
         raise ValueError("order must be finite; bottleneck is the distance of order inf")
     differentiated = pairs.differentiated()
-    distances, blurs, plans = (
-        x[0] for x in _plan(*pairs.operands(), order, ground, blur, differentiated)
-    )
+    found = _plan(*pairs.operands(), order, ground, blur, differentiated)
+    distances, blurs, plans, rows, columns = (x[0] for x in found)
     if not differentiated:
         return pairs.result(distances)
 
     usable = distances.isfinite() & (distances > 0)
     unit = distances.where(usable, 1)
-    costs = _live_costs(pairs, plans > 0, unit, order, ground)
+    moves = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), -1)
+    costs = _live_costs(pairs, moves.where(plans[..., None] > 0, -1), unit, order, ground)
     change = (costs.detach() - costs) * (unit / blurs).pow(order).where(usable, 0)[:, None, None]
     # At the solution these steps change no value, but each makes one more derivative exact.
     for _ in range(2):
@@ -75,16 +77,22 @@ def entropic_wasserstein_of(
     return pairs.result(distances, total.where(usable, 1).pow(1 / order) * unit)
 
 
-def _live_costs(pairs: Pairs, used: Tensor, unit: Tensor, order: float, ground: float) -> Tensor:
-    """`(pairs, n + 1, m + 1)`, in float64 and with the diagonal first; 0 where a move is unused."""
-    places = (torch.arange(-1, size - 1, device=used.device) for size in used.shape[1:])
-    moves = torch.stack(torch.meshgrid(*places, indexing="ij"), -1).flatten(0, 1)
+def _live_costs(pairs: Pairs, moves: Tensor, unit: Tensor, order: float, ground: float) -> Tensor:
+    """The costs of `(pairs, rows, columns, 2)` moves, in float64."""
     pairs = pairs._replace(a=pairs.a.double(), b=pairs.b.double())
-    gaps = displacements(pairs, moves.expand(used.shape[0], -1, -1)).unflatten(2, used.shape[1:])
-    gaps = gaps.where(used, 0) / unit[:, None, None]
+    gaps = displacements(pairs, moves.flatten(1, 2)).unflatten(2, moves.shape[1:3])
+    gaps = gaps / unit[:, None, None]
     return (
         powers(gaps, order).sum(0) if order == ground else powers(norm(gaps, ground, (0,)), order)
     )
+
+
+class _Transport(NamedTuple):
+    distance: float
+    blur: float  # the one that was used
+    plan: Array = np.zeros((1, 1))
+    rows: Array = np.array([-1])  # the bar that each row of the plan stands for; -1, the diagonal
+    columns: Array = np.array([-1])
 
 
 def _compute(
@@ -92,52 +100,65 @@ def _compute(
 ) -> list[Array]:
     batch = index.shape[:2]
     a, b, index = on_host(a, b, index, most_bars=_MOST_BARS, remedy="wasserstein")
-    distances, blurs = np.empty(len(index)), np.empty(len(index))
-    plans = np.zeros((len(index), *_plan_shape(a.shape[1], b.shape[1], with_plans)))
 
-    def job(start: int, end: int, stop: Array) -> None:
-        for k in range(start, end):
-            if stop[0]:
-                return
-            first, second = a[index[k, 0]], b[index[k, 1]]
-            distances[k], blurs[k] = _transport(first, second, order, ground, blur, plans[k], stop)
+    def job(start: int, end: int, stop: Array) -> list[_Transport]:
+        each = (
+            _transport(a[i], b[j], order, ground, blur, stop)
+            for i, j in index[start:end]
+            if not stop[0]
+        )
+        return [x if with_plans else _Transport(x.distance, x.blur) for x in each]
 
     # Small problems are all Python, which one thread runs fastest and Ctrl-C can stop anyway.
-    map_chunks(job, len(index), seconds=math.inf if a.shape[1] * b.shape[1] > 5000 else 0)
-    return [x.reshape(*batch, *x.shape[1:]) for x in (distances, blurs, plans)]
+    seconds = math.inf if a.shape[1] * b.shape[1] > 5000 else 0
+    found = list(chain(*map_chunks(job, len(index), seconds=seconds)))
+    n, m = np.max([(1, 1), *(x.plan.shape for x in found)], axis=0)
+    distances, blurs, plans = (
+        np.empty(len(found)),
+        np.empty(len(found)),
+        np.zeros((len(found), n, m)),
+    )
+    rows, columns = np.full((len(found), n), -1), np.full((len(found), m), -1)
+    for k, x in enumerate(found):
+        n, m = x.plan.shape
+        distances[k], blurs[k], plans[k, :n, :m], rows[k, :n], columns[k, :m] = x
+    return [x.reshape(*batch, *x.shape[1:]) for x in (distances, blurs, plans, rows, columns)]
 
 
 def _transport(
-    a: Array, b: Array, order: float, ground: float, blur: float, kept: Array, stop: Array
-) -> tuple[float, float]:
-    """The distance and the blur that was used. The plan goes in `kept`, unless that is empty."""
+    a: Array, b: Array, order: float, ground: float, blur: float, stop: Array
+) -> _Transport:
     endless = endless_bars(a), endless_bars(b)
     if len(endless[0]) != len(endless[1]):
-        return math.inf, blur
+        return _Transport(math.inf, blur)
     rows, columns = (np.flatnonzero((x[:, 0] < x[:, 1]) & (x[:, 1] < math.inf)) for x in (a, b))
     exact = np.zeros(1)
     one_pair, no_moves = np.zeros((1, 2), np.int64), np.empty((1, 0, 2), np.int64)
     match_pairs(a[None, rows], b[None, columns], one_pair, order, ground, exact, no_moves, stop)
     blur = max(blur, exact[0] / _LARGEST_COST ** (1 / order))
 
-    rows, columns = np.append(-1, rows), np.append(-1, columns)
+    n, m = len(rows), len(columns)
+    rows, columns = np.r_[-1, rows, endless[0]], np.r_[-1, columns, endless[1]]
     lengths = _lengths(a, b, rows, columns, ground)
-    if len(rows) > 1 and len(columns) > 1:
-        supply, demand = np.ones(len(rows)), np.ones(len(columns))
-        supply[0], demand[0] = len(columns) - 1, len(rows) - 1
-        ceiling = blur * (2 * (exact[0] / blur) ** order + _HOPELESS_EXCESS) ** (1 / order)
-        plan = entropic_plan((lengths.clip(max=ceiling) / blur) ** order, supply, demand, stop)
-        plan[lengths > ceiling] = 0
-    else:
-        plan = np.ones_like(lengths)  # every bar goes to the diagonal
-    if kept.size:
-        kept[np.ix_(rows + 1, columns + 1)] = plan
-        kept[endless[0] + 1, endless[1] + 1] = 1
+    plan = np.zeros_like(lengths)
+    plan[: n + 1, : m + 1] = _finite_plan(lengths[: n + 1, : m + 1], exact[0], order, blur, stop)
+    np.fill_diagonal(plan[n + 1 :, m + 1 :], 1)
+    used = plan > 0
+    unit = lengths[used].max() or 1.0
+    distance = unit * (plan[used] @ (lengths[used] / unit) ** order) ** (1 / order)
+    return _Transport(distance, blur, plan, rows, columns)
 
-    masses = np.append(plan[plan > 0], np.ones(len(endless[0])))
-    lengths = np.append(lengths[plan > 0], abs(a[endless[0], 0] - b[endless[1], 0]))
-    unit = lengths.max() or 1.0
-    return unit * (masses @ (lengths / unit) ** order) ** (1 / order), blur
+
+def _finite_plan(lengths: Array, exact: float, order: float, blur: float, stop: Array) -> Array:
+    """For a table whose first row and column are the diagonal, and its exact distance."""
+    if 1 in lengths.shape:
+        return np.ones_like(lengths)  # every bar goes to the diagonal
+    supply, demand = (np.ones(size) for size in lengths.shape)
+    supply[0], demand[0] = len(demand) - 1, len(supply) - 1
+    ceiling = 2 * (exact / blur) ** order + _HOPELESS_EXCESS
+    with np.errstate(over="ignore"):
+        costs = np.minimum((lengths / blur) ** order, ceiling)
+    return entropic_plan(costs, supply, demand, stop) * (costs < ceiling)
 
 
 @kernel
@@ -149,15 +170,14 @@ def _lengths(a: Array, b: Array, rows: Array, columns: Array, ground: float) -> 
     return lengths
 
 
-def _plan_shape(n: int, m: int, with_plans: bool) -> tuple[int, int]:
-    return (n + 1, m + 1) if with_plans else (0, 0)
-
-
 def _describe(
     a: Tensor, b: Tensor, index: Tensor, order: float, ground: float, blur: float, with_plans: bool
 ) -> list[Tensor]:
-    shapes = (), (), _plan_shape(a.shape[2], b.shape[2], with_plans)
-    return [a.new_empty((*index.shape[:2], *shape), dtype=torch.float64) for shape in shapes]
+    batch, n, m = index.shape[:2], dynamic_size(), dynamic_size()
+    torch._check(n > 0)
+    torch._check(m > 0)
+    values = [a.new_empty((*batch, *shape), dtype=torch.float64) for shape in ((), (), (n, m))]
+    return [*values, index.new_empty((*batch, n)), index.new_empty((*batch, m))]
 
 
 _plan = host_operator(

@@ -40,6 +40,7 @@ def wasserstein(a: Diagram, b: Diagram, order: float = 1, ground: float = math.i
         ground: The order of the norm that measures a move, from 1 to inf.
 
     Example:
+        >>> import torch
         >>> pairs = torch.tensor([[0.0, 2], [10, 20]], requires_grad=True)
         >>> distance = wasserstein(Diagram.from_pairs(pairs), Diagram.from_pairs([[10, 21]]))
         >>> distance.item(), torch.autograd.grad(distance, pairs)[0].tolist()
@@ -109,8 +110,8 @@ def solve(
         part = slice(start, end)
         match_pairs(a, b, index[part], order, ground, distances[part], moves[part], stop)
 
-    bars = a.shape[1] + b.shape[1]
-    map_chunks(job, len(index), seconds=len(index) * (3e-6 + 2e-7 * bars + 2e-8 * bars**2))
+    n, m = a.shape[1], b.shape[1]
+    map_chunks(job, len(index), seconds=len(index) * (3e-6 + 3e-7 * (n + m) + 2e-8 * n * m))
     return distances, moves
 
 

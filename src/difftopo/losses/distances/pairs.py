@@ -67,6 +67,9 @@ def broadcast(a: Diagram, b: Diagram) -> Pairs:
     check_diagram(a, "a")
     check_diagram(b, "b")
     shapes = a.batch_shape, b.batch_shape
+    if shapes[0] == shapes[1]:
+        same = torch.arange(math.prod(shapes[0]), device=a.mask.device)
+        return paired(a, b, same.expand(2, -1).T, tuple(shapes[0]))
     if any(x != y and x != 1 and y != 1 for x, y in zip(*(s[::-1] for s in shapes), strict=False)):
         raise ValueError(
             f"the batch shapes of a, {tuple(shapes[0])}, and b, {tuple(shapes[1])}, do not "
