@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ def alpha(
     limit = math.inf if threshold is None else number(threshold, "threshold", minimum=0)
     chosen = _choose_cells(clouds.data.detach(), clouds.sizes, limit, max_dim, cycles, clouds.dtype)
 
-    def differentiable(dim: int, radii: Tensor, cells: Tensor) -> Sequence[Tensor]:
+    def differentiable(radii: Tensor, cells: Tensor) -> Sequence[Tensor]:
         if is_tracked(clouds.data):
             radii = with_derivatives(radii, _enclosing_radii(clouds.data, cells, radii))
         return radii.unbind(-1)
@@ -136,19 +137,21 @@ def _cloud_bars(
     exponent = math.frexp(np.abs(points).max())[1]
     triangulation = gudhi.DelaunayCechComplex(points=np.ldexp(points, -exponent))
     tree = triangulation.create_simplex_tree(output_squared_values=False)
-    tree.prune_above_filtration(np.ldexp(threshold, -exponent))
+    if threshold < math.inf:
+        tree.prune_above_filtration(np.ldexp(threshold, -exponent))
     tree.prune_above_dimension(max_dim + 1)
     tree.compute_persistence(
         homology_coeff_field=2, persistence_dim_max=tree.dimension() <= max_dim
     )
-    pairs = tree.persistence_pairs()
-
-    width = max_dim + 2
-    bars = new_bars(len(pairs), item, 0, width)
-    bars.dim[:] = [len(birth) - 1 for birth, _ in pairs]
-    radii = [tree.filtration(cell) if cell else np.inf for pair in pairs for cell in pair]
-    bars.values[:] = np.ldexp(radii, exponent).reshape(-1, 2)
-    bars.cells[:] = [[cell + [-1] * (width - len(cell)) for cell in pair] for pair in pairs]
+    cells = list(chain.from_iterable(tree.persistence_pairs()))
+    corners = np.fromiter(map(len, cells), np.int64, len(cells)).reshape(-1, 2)
+    bars = new_bars(len(corners), item, 0, max_dim + 2)
+    bars.dim[:] = corners[:, 0] - 1
+    filled = np.arange(max_dim + 2) < corners[..., None]
+    bars.cells[filled] = np.fromiter(chain.from_iterable(cells), np.int64, corners.sum())
+    for dim in range(bars.dim.max() + 1):  # gudhi lists the intervals in the order of the pairs
+        radii = tree.persistence_intervals_in_dimension(dim).reshape(-1, 2)
+        bars.values[bars.dim == dim] = np.ldexp(radii, exponent)
     # Radii that tie exactly can differ by gudhi's rounding; that is no bar.
     tied = bars.values[:, 0] > bars.values[:, 1] * (1 - 1e-13)
     bars.values[tied] = 0

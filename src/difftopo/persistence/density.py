@@ -8,10 +8,10 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import integer, number
 from difftopo._runtime.jit import Array, kernel
-from difftopo._runtime.operators import host_operator
+from difftopo._runtime.operators import host_operator, is_tracked, with_derivatives
 from difftopo._runtime.threads import map_chunks, stopped
 from difftopo.persistence.clouds import CloudsLike, as_clouds
-from difftopo.persistence.distances import COSINE, PRECOMPUTED, row_of_distances, scaled_axes
+from difftopo.persistence.distances import PRECOMPUTED, row_of_distances, scaled_axes
 from difftopo.persistence.metrics import edge_lengths, host_data, metric_order, norms
 
 
@@ -45,10 +45,11 @@ def distance_to_measure(
     k, q = integer(k, "k", minimum=1), number(q, "q", minimum=1)
     order = metric_order(metric, p)
     clouds = as_clouds(points, matrices=order == PRECOMPUTED)
-    (nearest,) = _choose_nearest(clouds.data.detach(), clouds.sizes, order, k, clouds.dtype)
-    own = torch.arange(clouds.n, device=nearest.device)[:, None]
-    ends = torch.stack([nearest, own.where(nearest >= 0, -1)], -1)
-    lengths = edge_lengths(clouds, ends.flatten(1, 2), order).view_as(nearest)
+    nearest, lengths = _choose_nearest(clouds.data.detach(), clouds.sizes, order, k, clouds.dtype)
+    if is_tracked(clouds.data):
+        own = torch.arange(clouds.n, device=nearest.device)[:, None].expand_as(nearest)
+        ends = torch.stack([own, nearest.where(nearest != own, -1)], -1).flatten(1, 2)
+        lengths = with_derivatives(lengths, edge_lengths(clouds, ends, order).view_as(lengths))
     means = norms(lengths, q) / k ** (1 / q)
     return means.reshape(*clouds.batch_shape, clouds.n).to(clouds.dtype)
 
@@ -56,45 +57,47 @@ def distance_to_measure(
 def _compute(data: Array, sizes: Array, order: float, k: int, dtype: torch.dtype) -> list[Array]:
     if k > sizes.min(initial=k):
         raise ValueError(f"k is {k}, but points has a cloud of only {sizes.min()}")
-    data = host_data(data, sizes, order, dtype)
+    precision, data = data.dtype, host_data(data, sizes, order, dtype)
     batch, n, d = data.shape
-    nearest = np.full((batch, n, k), -1, np.int64)
+    nearest, lengths = np.full((batch, n, k), -1, np.int64), np.zeros((batch, n, k))
 
     def job(start: int, end: int, stop: Array) -> None:
         for item in range(start, end):
             size = sizes[item]
-            if order != PRECOMPUTED and size > 100 * 2 ** min(d + 1, 30):  # then a tree prunes well
-                nearest[item, :size] = _by_tree(data[item, :size], order, k)
+            if order in (1, 2, math.inf) and size > 200 * 2 ** min(
+                d, 30
+            ):  # then a tree prunes well
+                _by_tree(data[item, :size], order, nearest[item, :size], lengths[item, :size])
             else:
-                _by_rows(data[item], order, nearest[item, :size], stop)
+                _by_rows(data[item], order, nearest[item, :size], lengths[item, :size], stop)
 
     map_chunks(job, batch, seconds=data.size * n * 2e-9)
-    if (nearest >= 0).sum() < k * sizes.sum():
+    if np.isinf(lengths).any():
         raise ValueError(f"k is {k}, but some row of points has fewer finite distances")
-    nearest[
-        nearest == np.arange(n)[:, None]
-    ] = -1  # a matrix's diagonal is zero only up to rounding
-    return [nearest]
+    return [nearest, lengths.astype(precision, copy=False)]
 
 
-def _by_tree(points: Array, order: float, k: int) -> Array:
+def _by_tree(points: Array, p: float, nearest: Array, lengths: Array) -> None:
     from scipy.spatial import KDTree
 
-    points = np.ldexp(points, -math.frexp(np.abs(points).max())[1])  # it takes powers of lengths
-    _, nearest = KDTree(points).query(points, range(1, k + 1), p=2 if order == COSINE else order)
-    return nearest
+    exponent = math.frexp(np.abs(points).max())[1]  # scipy squares lengths
+    tree = KDTree(np.ldexp(points, -exponent), balanced_tree=False)
+    order = tree.indices  # asking in the tree's own order keeps it in cache
+    found, nearest[order] = tree.query(tree.data[order], range(1, nearest.shape[1] + 1), p=p)
+    lengths[order] = np.ldexp(found, exponent)
 
 
 @kernel
-def _by_rows(data: Array, p: float, nearest: Array, stop: Array) -> None:
+def _by_rows(data: Array, p: float, nearest: Array, least: Array, stop: Array) -> None:
     """Scan each row, keeping its k least in a heap with the largest at the root."""
     n, k = nearest.shape
     axes, unit = scaled_axes(data[: 0 if p == PRECOMPUTED else n])
-    row, lengths = np.empty(n, np.float64), np.empty(k, np.float64)
+    row = np.empty(n, np.float64)
     for u in range(n):
         if stopped(stop):
             return
         row_of_distances(data, axes, unit, p, u, row)
+        row[u], lengths = 0, least[u]
         for i in range(k):
             lengths[i] = np.inf
         for v in range(n):
@@ -114,6 +117,7 @@ _choose_nearest = host_operator(
     "Tensor data, Tensor sizes, float order, int k, ScalarType dtype",
     compute=_compute,
     describe=lambda data, sizes, order, k, dtype: [
-        data.new_empty((*data.shape[:2], k), dtype=torch.int64)
+        data.new_empty((*data.shape[:2], k), dtype=torch.int64),
+        data.new_empty((*data.shape[:2], k)),
     ],
 )

@@ -55,12 +55,13 @@ def edge_lengths(clouds: Clouds, ends: Tensor, order: float, known: Tensor | Non
 
     Args:
         clouds: Points or matrices.
-        ends: `(batch, edges, 2)` vertices, or -1 where there is no edge; it then has no gradient.
+        ends: `(batch, edges, 2)` vertices, the second -1 where there is no edge, which gives 0.
         order: From `metric_order`.
         known: The `(batch, edges)` lengths themselves, if at hand and not zero. It saves time.
     """
     data, n = clouds.data, clouds.n
-    absent, ends = ends[..., 0] < 0, ends.clamp(min=0)
+    absent = ends[..., 1] < 0
+    ends = ends.masked_fill(absent[..., None], 0)
     if clouds.edges is not None:
         at = torch.searchsorted(clouds.edges, ends.amax(-1) << 32 | ends.amin(-1))
         return data.gather(1, at).masked_fill(absent, 0)

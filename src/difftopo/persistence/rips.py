@@ -15,6 +15,7 @@ from difftopo.persistence.bars import as_rounded, padded
 from difftopo.persistence.clouds import Clouds, CloudsLike, as_clouds
 from difftopo.persistence.cycles import padded_cycles
 from difftopo.persistence.distances import PRECOMPUTED
+from difftopo.persistence.euclidean import EuclideanValues, has_shortcut
 from difftopo.persistence.flag.routes import Batch, flag_bars
 from difftopo.persistence.metrics import edge_lengths, host_data, metric_order
 from difftopo.persistence.simplices import checked_max_dim, describe_simplices, simplex_diagrams
@@ -83,14 +84,20 @@ def rips(
         clouds.dtype,
     )
 
-    def differentiable(dim: int, values: Tensor, cells: Tensor) -> Sequence[Tensor]:
-        birth, death = values.unbind(-1)
+    def differentiable(values: Tensor, cells: Tensor) -> Sequence[Tensor]:
+        def gather(data: Tensor) -> Tensor:
+            return _entry_values(values, cells, clouds._replace(data=data), births, order)
+
         if not is_tracked(clouds.data, births):
-            return birth, death
-        return (
-            _entry_values(birth, cells[:, :, 0, : dim + 1], clouds, births, order),
-            _entry_values(death, cells[:, :, 1], clouds, births, order),
-        )
+            return values.unbind(-1)
+        if (
+            order == 2
+            and births is None
+            and has_shortcut(clouds.data)
+            and clouds.dtype == clouds.data.dtype
+        ):
+            return EuclideanValues.apply(clouds.data, values, cells, gather).unbind(-1)
+        return gather(clouds.data).unbind(-1)
 
     return simplex_diagrams(chosen, differentiable, clouds.batch_shape, clouds.dtype)
 
@@ -124,20 +131,17 @@ def _as_weights(weights: CloudsLike, clouds: Clouds) -> Tensor:
 def _entry_values(
     values: Tensor, cells: Tensor, clouds: Clouds, births: Tensor | None, order: float
 ) -> Tensor:
-    """The values at which these simplices enter, as functions of the points and weights."""
-    ends = cells[..., :2]
+    """The `(batch, bars, 2)` values of these simplices, as functions of the points and weights."""
+    ends = cells[..., :2].flatten(1, 2)  # a vertex has -1 for its second end
     if births is None:
-        vertex = ends.shape[-1] == 1
-        return (
-            values
-            if vertex
-            else with_derivatives(values, edge_lengths(clouds, ends, order, values))
-        )
-    entered = births.gather(1, ends.clamp(min=0).flatten(1)).view_as(ends).masked_fill(ends < 0, 0)
-    live = entered.amax(-1)
-    if ends.shape[-1] == 2:
-        live = live.maximum(edge_lengths(clouds, ends, order) + entered.sum(-1) / 2)
-    return with_derivatives(values, live)
+        # Half types were rounded too far for a high power of length / value to stay finite.
+        known = values.flatten(1) if clouds.dtype == clouds.data.dtype else None
+        live = edge_lengths(clouds, ends, order, known)
+    else:
+        entered = births.gather(1, ends.clamp(min=0).flatten(1)).view_as(ends).where(ends >= 0, 0)
+        live = entered.amax(-1).maximum(edge_lengths(clouds, ends, order) + entered.sum(-1) / 2)
+        live = live.where(ends[..., 1] >= 0, entered[..., 0])
+    return with_derivatives(values, live.view_as(values))
 
 
 def _compute(

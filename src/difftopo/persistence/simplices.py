@@ -38,15 +38,15 @@ def describe_simplices(data: Tensor, *arguments: Any, extra: int = 0) -> list[Te
 
 def simplex_diagrams(
     chosen: list[Tensor],
-    differentiable: Callable[[int, Tensor, Tensor], Sequence[Tensor]],
+    differentiable: Callable[[Tensor, Tensor], Sequence[Tensor]],
     batch_shape: Sequence[int],
     dtype: torch.dtype,
 ) -> tuple[Diagram, ...]:
-    """The diagrams from an operator's results, given `(dim, values, cells) -> (birth, death)`."""
+    """The diagrams from an operator's results, given `(values, cells) -> (birth, death)`."""
     diagrams = []
     for dim in range(len(chosen) // 2):
         values, cells = chosen[2 * dim : 2 * dim + 2]
-        birth, death = differentiable(dim, values, cells)
+        birth, death = differentiable(values, cells)
         birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1, : dim + 2]
         cycle = chosen[-1] if dim == 1 and len(chosen) % 2 else None
         diagrams.append(

@@ -109,7 +109,7 @@ def _diagrams(
 
     flat = pad(flat, (1, 0))  # source -1, for no cell, reads the zero in front
 
-    def differentiable(dim: int, found: Tensor, cells: Tensor) -> Sequence[Tensor]:
+    def differentiable(found: Tensor, cells: Tensor) -> Sequence[Tensor]:
         sources = cells[..., -1]
         gathered = flat.gather(1, sources.flatten(1) + 1).view_as(sources)
         return gathered.where(sources >= 0, found).unbind(-1)

@@ -2,6 +2,7 @@
 
 from difftopo.plot.cycles import cycle
 from difftopo.plot.diagrams import barcode, diagram
+from difftopo.plot.dynamics import path, trajectory
 from difftopo.plot.matching import matching
 
-__all__ = ["barcode", "cycle", "diagram", "matching"]
+__all__ = ["barcode", "cycle", "diagram", "matching", "path", "trajectory"]

@@ -1,0 +1,40 @@
+"""The examples in the README and the manual run, and the experiments finish."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from matplotlib import pyplot
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    yield
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_resolve(page):
+    text = page.read_text(encoding="utf-8")
+    exec(compile("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), page, "exec"), {})
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_point_cloud_losses_do_what_they_say(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--steps", "400"])
+    runpy.run_path(str(ROOT / "experiments/point_clouds.py"), run_name="__main__")
+    rows = [line.split()[1:] for line in capsys.readouterr().out.splitlines()[1:4]]
+    _, _, loops, longest, _ = zip(*([float(x) for x in row] for row in rows), strict=True)
+    assert longest[0] > 1.2
+    assert max(longest[1:]) <= 0.31
+    assert loops[2] < loops[1]
+    assert Path("figures/point_clouds.png").exists()
