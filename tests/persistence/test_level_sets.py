@@ -139,6 +139,19 @@ def test_ties_and_masks_at_any_max_dim(case, max_dim):
     assert_equals_gudhi(field, **{**options, "max_dim": max_dim})
 
 
+@each_construction
+def test_long_paths_and_deep_nesting(construction):
+    time = np.arange(4001)
+    spindle = (-1.0) ** time * abs(time - 2000)
+    for signal in spindle, (-1.0) ** time * (2000 - abs(time - 2000)):
+        assert_equals_gudhi(signal, construction=construction)
+    y, x = np.ogrid[-40:41, -40:41]
+    radius = np.hypot(x, y)
+    spiral = np.sin(radius + np.arctan2(y, x)) + radius / 100
+    for field in spiral, -spiral, spiral[::2, ::2, None] * np.array([1, 0.5, 2, 1])[None, None]:
+        assert_equals_gudhi(field, construction=construction)
+
+
 def test_float64_is_ordered_exactly_at_any_scale():
     field = np.random.default_rng(0).integers(-9, 9, (6, 7, 5))
     for scaled in 1 + field * 2.0**-52, field * 5e-324, field * 1e307:
@@ -243,6 +256,14 @@ def test_a_constant_image_has_zero_loss_and_gradient(value):
     loss.backward()
     assert loss == 0
     assert torch.equal(image.grad, torch.zeros(5, 5))
+
+
+@given(fields())
+def test_asking_for_gradients_changes_no_bar(case):
+    field, options = case
+    tracked = dt.superlevel(torch.tensor(-field, requires_grad=True), field.ndim, **options)
+    for live, plain in zip(tracked, dt.superlevel(-field, field.ndim, **options), strict=True):
+        assert torch.equal(live.pairs(), plain.pairs())
 
 
 def test_masked_pixels_get_no_gradient():

@@ -15,7 +15,7 @@ from difftopo._runtime.arguments import (
     result_dtype,
     widened,
 )
-from difftopo._runtime.operators import dynamic_size, host_operator
+from difftopo._runtime.operators import dynamic_size, host_operator, is_tracked
 from difftopo.diagram import Diagram
 from difftopo.persistence.bars import as_diagram
 from difftopo.persistence.cubical.batches import check_size, critical_pixels
@@ -103,15 +103,23 @@ def _diagrams(
 
     batch, dtype = math.prod(batch_shape), result_dtype(tensor)
     fields = widened(tensor).reshape(batch, *shape)
-    places, *cells = _choose_pixels(fields.detach(), wraps, top_cells, superlevel, max_dim)
-    # Padding and the deaths that never come are read from two places past the last pixel.
-    blank = fields.new_zeros(batch, 1)
-    never = torch.full_like(blank, -math.inf if superlevel else math.inf)
-    values = torch.cat([fields.flatten(1), blank, never], 1).gather(1, places)
-    ends = values.split([cell.shape[1] for cell in cells], 1)
+    tracked = is_tracked(fields)
+    ends, *cells = _choose_pixels(fields.detach(), wraps, top_cells, superlevel, max_dim, tracked)
+    if tracked:
+        # The ends are then places, with padding and infinite deaths past the last pixel.
+        blank = fields.new_zeros(batch, 1)
+        never = torch.full_like(blank, -math.inf if superlevel else math.inf)
+        ends = torch.cat([fields.flatten(1), blank, never], 1).gather(1, ends)
+    values = ends.split_with_sizes([cell.shape[1] for cell in cells], 1)
     return tuple(
         as_diagram(
-            ends[k], ends[k + 1], cells[k], cells[k + 1], batch_shape, dtype, superlevel=superlevel
+            values[k],
+            values[k + 1],
+            cells[k],
+            cells[k + 1],
+            batch_shape,
+            dtype,
+            superlevel=superlevel,
         )
         for k in range(0, len(cells), 2)
     )
@@ -148,16 +156,22 @@ def _periodic_axes(periodic: bool | Sequence[bool], ndim: int) -> list[bool]:
 
 
 def _describe(
-    fields: Tensor, periodic: list[bool], top_cells: bool, superlevel: bool, max_dim: int
+    fields: Tensor,
+    periodic: list[bool],
+    top_cells: bool,
+    superlevel: bool,
+    max_dim: int,
+    as_places: bool,
 ) -> list[Tensor]:
     batch, counts = fields.shape[0], [dynamic_size() for _ in range(max_dim + 1)]
     cells = [(batch, count, len(periodic)) for count in counts for _ in ("birth", "death")]
-    return [fields.new_empty(x, dtype=torch.int64) for x in [(batch, 2 * sum(counts)), *cells]]
+    ends = fields.new_empty(batch, 2 * sum(counts), dtype=torch.int64 if as_places else None)
+    return [ends, *(fields.new_empty(shape, dtype=torch.int64) for shape in cells)]
 
 
 _choose_pixels = host_operator(
     "cubical",
-    "Tensor fields, bool[] periodic, bool top_cells, bool superlevel, int max_dim",
+    "Tensor fields, bool[] periodic, bool top_cells, bool superlevel, int max_dim, bool as_places",
     compute=critical_pixels,
     describe=_describe,
 )

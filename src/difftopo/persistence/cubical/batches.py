@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from difftopo._runtime.jit import Array
 from difftopo._runtime.threads import map_chunks
 from difftopo.persistence.cubical.fields import field_pairs
@@ -12,7 +10,7 @@ from difftopo.persistence.cubical.grid import layout_of
 from difftopo.persistence.cubical.pairs import Pairs, no_pairs, padded_pairs
 from difftopo.persistence.cubical.signals import signal_pairs
 
-_STACK = 1 << 17  # pixels; small fields are taken together up to this many
+_STACK = 1 << 18  # pixels; small fields are taken together up to this many
 _SECONDS_PER_PIXEL = {1: 1e-8, 2: 5e-8, 3: 5e-7}
 _MOST_PIXELS = {1: 2**30, 2: 16_384**2, 3: 512**3}  # with their walls they fit 32-bit indices
 
@@ -43,7 +41,12 @@ def check_levels(values: Array, name: str, superlevel: bool) -> None:
 
 
 def critical_pixels(
-    fields: Array, periodic: list[bool], top_cells: bool, superlevel: bool, max_dim: int
+    fields: Array,
+    periodic: list[bool],
+    top_cells: bool,
+    superlevel: bool,
+    max_dim: int,
+    as_places: bool,
 ) -> list[Array]:
     """The pixels behind every bar of `(batch, *shape)` fields, as `padded_pairs` gives them."""
     shape, sign = fields.shape[1:], -1.0 if superlevel else 1.0
@@ -61,8 +64,11 @@ def critical_pixels(
         return pairs + [no_pairs(len(stack), ndim) for _ in range(len(pairs), max_dim + 1)]
 
     def job(start: int, end: int, stop: Array) -> list[list[Pairs]]:
-        stacks = np.split(fields[start:end], range(per_stack, end - start, per_stack))
+        firsts = range(start, end, per_stack) or [start]  # an empty batch still has its dimensions
+        stacks = [fields[first : min(first + per_stack, end)] for first in firsts]
         return [stack_pairs(stack, stop) for stack in stacks if not stop[0]]
 
     chunks = map_chunks(job, len(fields), seconds=fields.size * _SECONDS_PER_PIXEL[ndim])
-    return padded_pairs([part for chunk in chunks for part in chunk], shape)
+    return padded_pairs(
+        [part for chunk in chunks for part in chunk], fields, sign * math.inf, as_places
+    )

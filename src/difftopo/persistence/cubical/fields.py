@@ -5,6 +5,8 @@ this one turned upside down: its k-cells are the cells of dimension `ndim - k` h
 with its earliest corner rather than its latest. So both constructions share every step.
 """
 
+from functools import partial
+
 import numpy as np
 
 from difftopo._runtime.jit import Array
@@ -21,42 +23,28 @@ def field_pairs(
 ) -> list[Pairs]:
     """The bars of the sublevel sets of `sign * fields`, up to `max_dim` or the number of axes."""
     ndim = len(layout.pixels)
-    values, grid, stars = (
-        walled(fields, layout, sign),
-        grid_of(layout, len(fields)),
-        star_tables(ndim),
-    )
-    shapes = star_shapes(values, grid, stars, top_cells)
-    upright = -1 if top_cells else 1
+    values, grid = walled(fields, layout, sign), grid_of(layout, len(fields))
+    stars, upright = star_tables(ndim), -1 if top_cells else 1
+    shapes = star_shapes(values, grid, stars, upside_down=top_cells)
     cells = [critical_cells(shapes, kind) for kind in stars.critical[::upright]]
     to_components, to_voids = (stars.down, stars.up)[::upright]
+    merge = partial(merge_basins, values, grid, shapes)
 
     # By dimension: the bars that die, and the vertices at which the others are born.
     bars, lasting = [np.empty((0, 2), np.int32)] * (ndim + 1), [np.empty(0, np.int32)] * (ndim + 1)
-    order = entry_order(cells[1], values)
-    bars[0], loops, lasting[0] = merge_basins(
-        values, grid, shapes, to_components, cells[0], cells[1], order, 1
-    )
-    if max_dim > 0 and ndim > 1 and not stop[0]:
-        order = loops if ndim == 2 else entry_order(cells[2], values)
-        bars[ndim - 1], idle, lasting[ndim] = merge_basins(
-            values, grid, shapes, to_voids, cells[ndim], cells[ndim - 1], order, -1
-        )
-        if ndim == 2:
-            loops = idle
-        elif not stop[0]:
-            births, deaths = cells[1][loops], cells[2][idle]
-            edges, squares = (
-                np.ascontiguousarray(x[::upright]) for x in (births, deaths)[::upright]
-            )
-            pivots = pair_tunnels(grid, shapes, stars, edges, squares, stop)
-            paired = pivots >= 0
-            ends = edges[pivots[paired], 0], squares[paired, 0]
-            bars[1] = np.column_stack(ends[::upright]).astype(np.int32)
-            left = np.delete(edges[:, 0], pivots[paired]), squares[~paired, 0]
-            lasting[1], lasting[2] = left[::upright]
-    if ndim < 3:
+    edges = entry_order(cells[1], values)
+    bars[0], loops, lasting[0] = merge(to_components, cells[0], cells[1], edges, direction=1)
+    if ndim == 1:
         lasting[1] = cells[1][loops, 0]
+    elif ndim == 2 and max_dim > 0:
+        bars[1], loops, lasting[2] = merge(to_voids, cells[2], cells[1], loops, direction=-1)
+        lasting[1] = cells[1][loops, 0]
+    elif max_dim > 0 and not stop[0]:
+        squares = entry_order(cells[2], values)
+        bars[2], caps, lasting[3] = merge(to_voids, cells[3], cells[2], squares, direction=-1)
+        bars[1], lasting[1], lasting[2] = pair_tunnels(
+            grid, shapes, stars, cells[1][loops], cells[2][caps], upright, stop
+        )
     return [
         as_pairs(_with_lasting(bars[dim], lasting[dim]), values, layout)
         for dim in range(min(max_dim, ndim) + 1)

@@ -67,11 +67,12 @@ def _compare(
 
 def critical_cells(shapes: Array, kind: Critical) -> Array:
     """`(cells, 2)`: the owner and the direction of each critical cell of one dimension."""
-    owns = np.zeros(-(-len(shapes) // 64) * 64, bool)
-    # Shapes are unsigned, so those below the range wrap round to above it.
-    np.less(shapes - kind.shapes.start, len(kind.shapes), out=owns[: len(shapes)])
+    first, last = kind.shapes[0], kind.shapes[-1]
+    owns = shapes == first if first == last else (shapes >= first) & (shapes <= last)
     cells = np.empty((np.count_nonzero(owns) * kind.most, 2), np.uint32)
-    owners = np.packbits(owns, bitorder="little").view("<i8")
+    owners = np.zeros(len(shapes) // 64 + 1, "<i8")
+    packed = np.packbits(owns, bitorder="little")
+    owners.view(np.uint8)[: len(packed)] = packed
     return cells[: _list_cells(owners, shapes, kind.cells, cells)]
 
 

@@ -6,7 +6,7 @@ edges of the field, masked pixels and the gaps between stacked fields are all on
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,8 +31,8 @@ class Layout(NamedTuple):
 
 
 @leaf
-def neighbour(grid: Grid, vertex: int, direction: int) -> int:
-    """The vertex one step away in the given direction."""
+def neighbour(grid: Grid, vertex: int, direction: int) -> Any:
+    """The vertex one step away; unsigned, which spares a test each time it is an index."""
     return np.uint32(vertex + grid.steps[grid.seams[vertex] if len(grid.seams) else 0, direction])
 
 
@@ -46,12 +46,13 @@ def layout_of(shape: tuple[int, ...], periodic: tuple[bool, ...]) -> Layout:
 def walled(fields: Array, layout: Layout, sign: float) -> Array:
     """`(vertices,)`: `sign * fields` between walls, in float64."""
     values = np.empty((len(fields), *layout.vertices))
-    inside = [slice(None)]
-    for size, margin in zip(layout.vertices, layout.margins, strict=True):
+    inside = values
+    for axis, margin in enumerate(layout.margins, 1):
         if margin:
-            values[(slice(None),) * len(inside) + (slice(None, None, size - 1),)] = np.inf
-        inside.append(slice(margin, size - margin))
-    np.multiply(fields, sign, out=values[tuple(inside)])
+            along = inside.swapaxes(0, axis)
+            along[0] = along[-1] = np.inf
+            inside = along[1:-1].swapaxes(0, axis)
+    np.multiply(fields, sign, out=inside)
     return values.reshape(-1)
 
 
@@ -95,18 +96,19 @@ def _locate(
     counts: Array,
     pixels: Array,
 ) -> None:
+    """Drop the bars of zero length, then sort the rest by field while finding their pixels."""
     # Vertices fit in 32 bits, in which division is quicker.
     per_field = np.uint32(len(values) // len(counts))
     kept, rows = 0, np.empty(len(counts), np.int64)
     for i in range(len(bars)):
-        birth, death = bars[i, 0], bars[i, 1]
+        birth, death = np.uint32(bars[i, 0]), bars[i, 1]
         bars[kept, 0], bars[kept, 1] = birth, death
         kept += (death == NEVER) | (values[birth] != values[death])
     for i in range(kept):
         counts[np.uint32(bars[i, 0]) // per_field] += 1
     total = 0
-    for item in range(len(counts)):
-        rows[item], total = total, total + counts[item]
+    for k in range(len(counts)):
+        rows[k], total = total, total + counts[k]
     for i in range(kept):
         item = np.uint32(bars[i, 0]) // per_field
         row = rows[item]
@@ -114,9 +116,9 @@ def _locate(
         for end in range(2):
             rest = np.uint32(bars[i, end] - item * per_field)
             for axis in range(len(sizes) - 1, -1, -1):
-                size = np.uint32(sizes[axis])
-                place = np.int64(rest % size if axis else rest) - margins[axis]
+                length = np.uint32(sizes[axis])
+                place = np.int64(rest % length if axis else rest) - margins[axis]
                 pixels[row, end, axis] = (
                     NEVER if bars[i, end] == NEVER else min(place, shape[axis] - 1)
                 )
-                rest = np.uint32(rest // size)
+                rest = np.uint32(rest // length)

@@ -7,7 +7,7 @@ from difftopo.persistence.cubical.grid import Grid, neighbour
 from difftopo.persistence.cubical.stars import Flow
 from difftopo.persistence.structures.union_find import find_root
 
-_OUTSIDE = 1  # the basin of every wall; 0 is no basin yet, and those of the extrema follow
+_OUTSIDE = 1  # the basin of every wall; 0 means unclaimed, and those of the extrema follow
 
 
 def merge_basins(
@@ -76,7 +76,7 @@ def _trace(
             walkers[still, 0] = walker
             walkers[still, 1] = neighbour(grid, vertex, flow.onward[shapes[vertex]])
             still += np.uint64(claim == 0)
-        walking = np.int64(still)
+        walking = int(np.int64(still))
 
     leaders = follows[first:]
     for i in range(len(leaders)):  # a wall leads on to itself, where a walker meets its own claim

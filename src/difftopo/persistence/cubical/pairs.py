@@ -1,4 +1,4 @@
-"""Bars as pairs of pixels, and their way into the padded arrays that torch gathers with."""
+"""Bars as pairs of pixels, and their way into padded arrays."""
 
 import math
 from collections.abc import Sequence
@@ -24,41 +24,37 @@ def no_pairs(items: int, ndim: int) -> Pairs:
     return Pairs(np.zeros(items, np.int64), np.empty((0, 2, ndim), np.int32))
 
 
-def padded_pairs(parts: Sequence[Sequence[Pairs]], shape: tuple[int, ...]) -> list[Array]:
+def padded_pairs(
+    parts: Sequence[Sequence[Pairs]], fields: Array, never: float, as_places: bool
+) -> list[Array]:
     """Join the parts of a batch, each of which holds the pairs of every dimension.
 
     Returns:
-        First `(batch, ends)` positions in the flattened field: for each dimension its births and
-        then its deaths. One past the last pixel stands for padding, and two past it for a death
-        that never comes. Then, in the same order, the `(batch, bars, ndim)` coordinates.
+        First the `(batch, ends)` values: for each dimension its births and then its deaths. If
+        `as_places`, their positions in the flattened field instead, where one past the last pixel
+        stands for padding and two past it for `never`. Then, in the same order, each
+        `(batch, bars, ndim)` of coordinates.
     """
+    batch, shape = len(fields), fields.shape[1:]
+    flat = fields.reshape(batch, math.prod(shape))
     firsts = [0, *accumulate(len(part[0].counts) for part in parts)]
-    widths = [
-        int(np.concatenate([pairs.counts for pairs in dimension]).max(initial=0))
-        for dimension in zip(*parts, strict=True)
-        for _ in ("birth", "death")
-    ]
+    dims = zip(*parts, strict=True)
+    longest = [max(pairs.counts.max(initial=0) for pairs in dim) for dim in dims]
+    widths = [width for width in longest for _ in ("birth", "death")]
     columns = [0, *accumulate(widths)]
-    places = np.empty((firsts[-1], columns[-1]), np.int64)
-    cells = [np.empty((firsts[-1], width, len(shape)), np.int64) for width in widths]
+    ends = np.empty((batch, columns[-1]), np.int64 if as_places else fields.dtype)
+    blanks = (flat.shape[1], flat.shape[1] + 1) if as_places else (0.0, never)
+    cells = [np.empty((batch, width, len(shape)), np.int64) for width in widths]
 
     def job(start: int, end: int, stop: Array) -> None:
         for part, first in zip(parts[start:end], firsts[start:end], strict=True):
-            for k, out in enumerate(cells):
+            values, rows = None if as_places else flat[first:], ends[first:]
+            for k, cell in enumerate(cells):
                 counts, pixels = part[k // 2]
-                _pad(
-                    counts,
-                    pixels,
-                    k % 2,
-                    shape,
-                    math.prod(shape),
-                    places[first:],
-                    columns[k],
-                    out[first:],
-                )
+                _pad(counts, pixels, k % 2, shape, values, blanks, rows, columns[k], cell[first:])
 
-    map_chunks(job, len(parts), seconds=2e-9 * places.size)
-    return [places, *cells]
+    map_chunks(job, len(parts), seconds=2e-9 * ends.size)
+    return [ends, *cells]
 
 
 @kernel
@@ -67,24 +63,28 @@ def _pad(
     pixels: Array,
     end: int,
     shape: tuple[int, ...],
-    size: int,
-    places: Array,
+    values: Array | None,
+    blanks: tuple[float, float],
+    ends: Array,
     column: int,
     cells: Array,
 ) -> None:
+    """Write the births (`end` 0) or deaths (1) of one part and dimension, from `column` on."""
     ndim, first = len(shape), 0
+    padding, never = blanks
     for item in range(len(counts)):
-        source = pixels[first : first + counts[item]].reshape(-1)
-        place, cell = places[item, column : column + cells.shape[1]], cells[item].reshape(-1)
+        source, cell = pixels[first:].reshape(-1)[end * ndim :], cells[item].reshape(-1)
+        row = ends[item, column:]
         for bar in range(counts[item]):
-            flat = 0
+            place = 0
             for axis in range(ndim):
-                coordinate = source[(2 * bar + end) * ndim + axis]
-                cell[bar * ndim + axis] = coordinate
-                flat = flat * shape[axis] + coordinate
-            place[bar] = flat if flat >= 0 else size + 1
-        for bar in range(counts[item], len(place)):
-            place[bar] = size
-            for axis in range(ndim):
-                cell[bar * ndim + axis] = -1
+                cell[bar * ndim + axis] = coordinate = source[2 * bar * ndim + axis]
+                place = place * shape[axis] + coordinate
+            if place < 0:
+                row[bar] = never
+            else:
+                row[bar] = place if values is None else values[item, place]
+        blank_row, blank_cells = row[counts[item] : cells.shape[1]], cell[counts[item] * ndim :]
+        blank_row.fill(padding)
+        blank_cells.fill(-1)
         first += counts[item]

@@ -4,6 +4,8 @@ Samples enter by value and then by position, so no two are level. Troughs and pe
 and a peak joins what lies between it and the nearest higher peak on either side.
 """
 
+from typing import Any
+
 import numpy as np
 
 from difftopo._runtime.jit import Array, kernel, leaf
@@ -42,7 +44,38 @@ def find_turns(signal: Array, sign: float, turns: Array) -> int:
     if count % np.uint64(2) == 0:
         turns[count] = last
         count += np.uint64(1)
-    return np.int64(count)
+    return int(np.int64(count))
+
+
+@leaf
+def _cancel_ripples(
+    signal: Array, sign: float, turns: Array, count: int, pairs: Array, row: Any
+) -> tuple[int, Any]:
+    """Pair and remove each trough and peak that lie side by side within the turns around them.
+
+    Two thirds of the bars of noise are such ripples, and finding them takes no branch, whereas the
+    stack would mispredict one for each. Returns the turns left and the next row of `pairs`.
+    """
+    kept, turn, rising, taken = np.uint64(0), 0, False, False
+    while turn + 3 < count:
+        trough, peak = np.uint32(turns[turn]), np.uint32(turns[turn + 1])
+        following = np.uint32(turns[turn + 2])
+        low, high, next_low = sign * signal[trough], sign * signal[peak], sign * signal[following]
+        falling, was_rising = next_low < low, rising
+        rising = high <= sign * signal[np.uint32(turns[turn + 3])]
+        takes_left = falling & (not was_rising) & (high < np.inf)
+        takes_right = rising & (not falling) & (high < np.inf)
+        pairs[row, 0], pairs[row, 1] = following - (following - trough) * falling, peak
+        row += np.uint64((takes_left | takes_right) & (max(low, next_low) < high))
+        turns[kept] = trough
+        kept += np.uint64(not (takes_left | taken))
+        turns[kept] = peak
+        kept += np.uint64(not (takes_left | takes_right))
+        turn, taken = turn + 2, takes_right
+    for rest in range(turn + taken, count):
+        turns[kept] = turns[rest]
+        kept += np.uint64(1)
+    return int(np.int64(kept)), row
 
 
 @kernel
@@ -59,7 +92,10 @@ def _pair_turns(
     row = np.uint64(0)
     for item in range(len(signals)):
         signal, first, depth = signals[item], row, 0
-        count = find_turns(signal, sign, turns)
+        count, before = find_turns(signal, sign, turns), 2 * len(turns)
+        while 4 * count < 3 * before:
+            before = count
+            count, row = _cancel_ripples(signal, sign, turns, count, pairs, row)
         for turn in range(0, count, 2):
             trough = np.uint32(turns[turn])
             peak = np.uint32(turns[min(turn + 1, count - 1)])

@@ -8,6 +8,7 @@ An edge is numbered `3 * vertex + axis`, by the end from which it runs forwards.
 one pool, which holds there its length and then its rows in increasing order.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,15 +33,24 @@ class _Gradient(NamedTuple):
 
 
 def pair_tunnels(
-    grid: Grid, shapes: Array, stars: Stars, edges: Array, squares: Array, stop: Array
-) -> Array:
-    """For each critical square, the row of `edges` that it is paired with, or -1.
+    grid: Grid, shapes: Array, stars: Stars, births: Array, deaths: Array, upright: int, stop: Array
+) -> tuple[Array, Array, Array]:
+    """Pair the critical cells of dimensions 1 and 2 that union-find has left, in order of entry.
 
-    Both come from the bottom of the grid upwards, without those that union-find has paired.
+    If `upright` is -1, the grid is the dual turned upside down: the births are its squares and the
+    deaths its edges, and both run backwards.
+
+    Returns:
+        The `(bars, 2)` vertices of the pairs, then those of the births and of the deaths left over.
     """
-    gradient = _Gradient(grid, shapes, stars.cells, stars.partners, _SIDES)
-    columns = _boundaries(gradient, edges, squares, stop)
-    return reduce_columns(columns, len(edges), stop)[0]
+    edges, squares = (x[::upright].copy() for x in (births, deaths)[::upright])
+    gradient = _Gradient(grid, shapes, stars.cells, stars.partners, _sides_of_squares())
+    pivots, _ = reduce_columns(_boundaries(gradient, edges, squares, stop), len(edges), stop)
+    paired = pivots >= 0
+    ends = edges[pivots[paired], 0], squares[paired, 0]
+    left = np.delete(edges[:, 0], pivots[paired]), squares[~paired, 0]
+    unpaired_births, unpaired_deaths = left[::upright]
+    return np.column_stack(ends[::upright]).astype(np.int32), unpaired_births, unpaired_deaths
 
 
 def _boundaries(gradient: _Gradient, edges: Array, squares: Array, stop: Array) -> Columns:
@@ -93,7 +103,10 @@ def _flow(
     waiting: Array,
     stop: Array,
 ) -> tuple[int, int]:
-    """Fill in boundaries until the pool passes `limit`. Return how many, and the pool's end."""
+    """Fill in boundaries until the pool passes `limit`. Return how many, and the pool's end.
+
+    The search is depth first: `waiting` holds the edges whose sums wait for that of a later one.
+    """
     grid, shapes, stars, partners, sides = gradient
     for done in range(len(todo)):
         waiting[0], depth = -1, 0
@@ -102,7 +115,7 @@ def _flow(
                 return done, end
             edge = waiting[depth]
             if depth == 0:
-                owner, square = np.int64(squares[todo[done], 0]), np.int64(squares[todo[done], 1])
+                owner, square = squares[todo[done], 0], squares[todo[done], 1]
             else:
                 owner, square = _paired_square(grid, shapes, stars, partners, edge)
                 if square == _MIDDLE:
@@ -117,7 +130,7 @@ def _flow(
                 depth += 1
                 waiting[depth] = missing
                 continue
-            total = np.int64(_ZERO)
+            total = _ZERO
             for k in range(4):
                 side = 3 * neighbour(grid, owner, sides[square, k, 0]) + sides[square, k, 1]
                 if side != edge:
@@ -138,7 +151,7 @@ def _paired_square(
     owner, step = edge // 3, _FORWARD[edge % 3]
     cell = _MIDDLE + step
     if not stars[shapes[owner]] >> cell & 1:
-        owner, cell = np.int64(neighbour(grid, owner, cell)), _MIDDLE - step
+        owner, cell = neighbour(grid, owner, cell), _MIDDLE - step
     partner = partners[shapes[owner], cell]
     return owner, _MIDDLE if partner == cell else partner
 
@@ -167,6 +180,7 @@ def _unpack(pool: Array, places: Array, rows: Array) -> None:
             at += 1
 
 
+@cache
 def _sides_of_squares() -> Array:
     sides = np.zeros((27, 4, 2), np.int64)
     for cell, corner in enumerate(directions(3)):
@@ -175,6 +189,3 @@ def _sides_of_squares() -> Array:
             first = _MIDDLE + np.minimum(corner, 0) @ _FORWARD
             sides[cell] = (first, a), (first, b), (first + _FORWARD[b], a), (first + _FORWARD[a], b)
     return sides
-
-
-_SIDES = _sides_of_squares()
