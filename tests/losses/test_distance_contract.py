@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.testing import assert_close
+from torch.utils.data import DataLoader
 
 import difftopo as dt
 from tests.losses.distance_oracles import by_assignment, by_gudhi_slices, by_sinkhorn, diagram
@@ -245,6 +246,18 @@ def test_threads_do_not_change_the_result(case, threads):
     alone = case(a, b)
     threads(3)
     assert_close(case(a, b), alone, rtol=1e-12, atol=0)
+
+
+@one_of_each
+def test_in_a_forked_data_loader_worker(case):
+    def slopes(items):
+        return gradients(case.loss, items[0], bars(4, seed=1))
+
+    expected = slopes([bars(5)])
+    loader = DataLoader(
+        [bars(5)], num_workers=1, collate_fn=slopes, multiprocessing_context="fork", timeout=60
+    )
+    assert_close(next(iter(loader)), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

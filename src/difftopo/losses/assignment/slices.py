@@ -18,10 +18,23 @@ class Sorted(NamedTuple):
 
 
 @kernel
+def project(bars: Array, lines: Array) -> Array:
+    """`(items, lines, bars + 1)`: the finite bars along each line, and inf for everything else."""
+    values = np.empty((len(bars), len(lines), bars.shape[1] + 1), np.float64)
+    for item in range(len(bars)):
+        for line in range(len(lines)):
+            x, y, row = lines[line, 0], lines[line, 1], values[item, line]
+            for i in range(bars.shape[1]):
+                birth, death = bars[item, i, 0], bars[item, i, 1]
+                row[i] = birth * x + death * y if birth < death < math.inf else math.inf
+            row[-1] = math.inf
+    return values
+
+
+@kernel
 def add_slices(
     own: tuple[Sorted, ...],
     middles: tuple[Sorted, ...],
-    counts: tuple[Array, ...],
     pairs: Array,
     lines: Array,
     distances: Array,
@@ -33,7 +46,6 @@ def add_slices(
     Args:
         own: For the first and the second diagrams, their projections onto `lines`.
         middles: For each, (birth + death) / 2, as a single line.
-        counts: For each, the numbers of finite bars.
         pairs: `(pairs, 2)` items.
         lines: `(lines, 2)` directions, none of which points down the diagonal.
         distances: `(pairs,)`.
@@ -43,6 +55,7 @@ def add_slices(
     for k in range(len(pairs)):
         i, j = pairs[k, 0], pairs[k, 1]
         a_middles, b_middles = middles[0].values[i, 0], middles[1].values[j, 0]
+        count = _finite_count(a_middles) + _finite_count(b_middles)
         for line in range(len(lines)):
             if stopped(stop):
                 return
@@ -51,7 +64,7 @@ def add_slices(
             # Each side is one diagram merged with the other's shadow on the diagonal.
             p = q = 0
             total = 0.0
-            for rank in range(counts[0][i] + counts[1][j]):
+            for rank in range(count):
                 left, left_own = _next(a_own, b_middles, x + y, p, rank)
                 right, right_own = _next(b_own, a_middles, x + y, q, rank)
                 total += abs(left - right)
@@ -71,6 +84,14 @@ def add_slices(
                     _pull(slopes, k, bar, right_own, -sign * x, -sign * y)
                 p, q = p + left_own, q + right_own
             distances[k] += total
+
+
+@leaf
+def _finite_count(values: Array) -> int:
+    count = 0
+    while values[count] < math.inf:
+        count += 1
+    return count
 
 
 @leaf

@@ -146,7 +146,7 @@ def _transport(
     used = plan > 0
     unit = lengths[used].max() or 1.0
     distance = unit * (plan[used] @ (lengths[used] / unit) ** order) ** (1 / order)
-    return _Transport(distance, blur, plan, rows, columns)
+    return _Transport(float(distance), blur, plan, rows, columns)
 
 
 def _finite_plan(lengths: Array, exact: float, order: float, blur: float, stop: Array) -> Array:
@@ -155,10 +155,11 @@ def _finite_plan(lengths: Array, exact: float, order: float, blur: float, stop: 
         return np.ones_like(lengths)  # every bar goes to the diagonal
     supply, demand = (np.ones(size) for size in lengths.shape)
     supply[0], demand[0] = len(demand) - 1, len(supply) - 1
-    ceiling = 2 * (exact / blur) ** order + _HOPELESS_EXCESS
+    least_cost = (exact / blur) ** order
+    ceiling = 2 * least_cost + _HOPELESS_EXCESS
     with np.errstate(over="ignore"):
         costs = np.minimum((lengths / blur) ** order, ceiling)
-    return entropic_plan(costs, supply, demand, stop) * (costs < ceiling)
+    return entropic_plan(costs, supply, demand, least_cost, stop) * (costs < ceiling)
 
 
 @kernel

@@ -7,26 +7,30 @@ import numpy as np
 
 from difftopo._runtime.jit import Array
 
-_SINKHORN_STEPS = 30
+_SAFE_EXPONENT = 100
 _MOST_NEWTON_STEPS = 300
 _TOLERANCE = 1e-11  # on each marginal, as a share of its mass
 _LONGEST_STEP = 20.0  # in the logarithm of the plan
 
 
-def entropic_plan(costs: Array, supply: Array, demand: Array, stop: Array) -> Array:
+def entropic_plan(
+    costs: Array, supply: Array, demand: Array, least_cost: float, stop: Array
+) -> Array:
     """The plan with these marginals that minimises sum(plan * (costs + log(plan))).
 
-    Sinkhorn's iteration alone all but stalls once the plan is close to a matching. So it starts
-    from the prices of the exact plan, and Newton's method finishes.
+    Sinkhorn's iteration all but stalls once the plan is close to a matching, so Newton's method
+    finishes. `least_cost` is the total without entropy.
     """
     import ot
 
-    prices = ot.emd(supply, demand, costs, numItermax=10**9, log=True)[1]
-    reduced = costs - prices["u"][:, None] - prices["v"]
+    if least_cost > _SAFE_EXPONENT:  # the exact prices keep the useful entries from underflowing
+        prices = ot.emd(supply, demand, costs, numItermax=10**9, log=True)[1]
+        costs = costs - prices["u"][:, None] - prices["v"]
+    steps = max(30, len(demand) // 2)  # they take about as long as two of Newton's
     _, scalings = ot.sinkhorn(
-        supply, demand, reduced, 1.0, numItermax=_SINKHORN_STEPS, log=True, warn=False
+        supply, demand, costs, 1.0, numItermax=steps, stopThr=_TOLERANCE, log=True, warn=False
     )
-    logarithm = np.log(scalings["u"])[:, None] + np.log(scalings["v"]) - reduced
+    logarithm = np.log(scalings["u"])[:, None] + np.log(scalings["v"]) - costs
     for _ in range(_MOST_NEWTON_STEPS):
         plan = _exp(logarithm)
         rows, columns = plan.sum(1) - supply, plan.sum(0) - demand

@@ -1,5 +1,7 @@
 """The sliced Wasserstein distance."""
 
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
-from difftopo.losses.assignment.slices import Sorted, add_endless, add_slices
+from difftopo.losses.assignment.slices import Sorted, add_endless, add_slices, project
 from difftopo.losses.distances.pairs import Pairs, broadcast, on_host, without_infinity
 
 _DIRECTIONS = 50
@@ -63,6 +65,7 @@ def _compute(a: Array, b: Array, index: Array, directions: int, with_slopes: boo
     return [x.astype(dtype, copy=False).reshape(*batch, *x.shape[1:]) for x in (distances, slopes)]
 
 
+@lru_cache(maxsize=4)
 def _lines(directions: int) -> Array:
     """Vectors of length 1 / directions, turned so that they keep the order along the diagonal."""
     angles = np.linspace(-np.pi / 2, np.pi / 2, directions, endpoint=False)
@@ -74,30 +77,25 @@ def _add_finite(
     a: Array, b: Array, index: Array, lines: Array, distances: Array, slopes: Array, stop: Array
 ) -> None:
     """Sort each diagram once for each line, however many pairs it is in."""
-    (first, rows), (second, columns) = (np.unique(i, return_inverse=True) for i in index.T)
-    index, sides = np.column_stack([rows, columns]), [a[first], b[second]]
-    finite = [(x[..., 0] < x[..., 1]) & (x[..., 1] < np.inf) for x in sides]
-    counts = tuple(keep.sum(1) for keep in finite)
-    # NaN stands for the other bars, since it passes through a projection without a warning.
-    sides = [np.where(keep[:, None], x.mT, np.nan) for x, keep in zip(sides, finite, strict=True)]
+    if len(index) == 0:
+        return
+    low, high = index.min(0), index.max(0) + 1
+    index, sides = index - low, (a[low[0] : high[0]], b[low[1] : high[1]])
 
     def projected(onto: Array) -> tuple[Sorted, ...]:
-        return tuple(_sorted(x, onto, with_places=slopes.size > 0) for x in sides)
+        return tuple(_sorted(project(x, onto), with_places=slopes.size > 0) for x in sides)
 
     middles = projected(np.array([[0.5, 0.5]]))
-    step = max(1, _PROJECTED_AT_ONCE // (1 + finite[0].size + finite[1].size))
+    step = max(1, _PROJECTED_AT_ONCE // sum(x.values.size for x in middles))
     for start in range(0, len(lines), step):
         if stop[0]:
             return
         some = lines[start : start + step]
-        add_slices(projected(some), middles, counts, index, some, distances, slopes, stop)
+        add_slices(projected(some), middles, index, some, distances, slopes, stop)
 
 
-def _sorted(bars: Array, lines: Array, *, with_places: bool) -> Sorted:
-    """The projections of `(items, 2, bars)` values."""
-    values = np.full((len(bars), len(lines), bars.shape[2] + 1), np.inf)
-    # Not a matrix product, whose rounding could differ between two copies of one bar.
-    np.fmin(bars[:, :1] * lines[:, :1] + bars[:, 1:] * lines[:, 1:], np.inf, out=values[..., :-1])
+def _sorted(values: Array, *, with_places: bool) -> Sorted:
+    """NumPy's vectorised sort is several times faster than any that numba can compile."""
     places = values.argsort() if with_places else np.empty((0, 0, 0), np.int64)
     values.sort()
     return Sorted(values, places)
