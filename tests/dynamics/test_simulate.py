@@ -109,7 +109,16 @@ def test_cancellation_near_an_equilibrium_does_not_stall():
 
 def test_forcing_that_switches_on_from_rest(simulate):
     end = simulate(lambda t, y: ((t > 1) & (t < 1.3)).to(y.dtype) - y, [0], [0, 3])[-1]
-    assert end.item() == near(math.exp(-1.7) - math.exp(-2))
+    assert end.item() == near(math.exp(-1.7) - math.exp(-2), 1e-5)
+
+
+def test_a_start_so_flat_that_no_step_is_accurate(simulate):
+    assert simulate(lambda t, y: t**7 + 0 * y, [0], [0, 1], rtol=1e-6)[-1].item() == near(1 / 8)
+
+
+def test_a_pole_is_not_stepped_over(simulate):
+    with pytest.raises(dt.SimulationError, match="t = 1:"):
+        simulate(lambda t, y: 1 / (1 - t) + 0 * y, [0], [0, 2], rtol=1e-6)
 
 
 def test_f_is_not_called_past_the_end(simulate):

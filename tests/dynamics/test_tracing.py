@@ -150,6 +150,7 @@ def hooked(t, y):
 
 
 UNTRACEABLE = {
+    "transform": lambda t, y: torch.vmap(torch.sin)(y),
     "branches": lambda t, y: y * y if y[0] > 0 else -y,
     "reads or branches": lambda t, y: y * math.sin(t),
     "no_grad": without_grad,
@@ -166,6 +167,25 @@ UNTRACEABLE = {
 def test_other_functions_run_in_torch_and_say_why(reason):
     with pytest.warns(dt.dynamics.FallbackWarning, match=reason):
         assert_same_as_torch(UNTRACEABLE[reason], [MATRIX], backend="auto")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_is_not_taken_for_a_constant():
+    switch = torch.jit.trace(lambda t: (t > 0.9).double(), torch.tensor(0.0))
+    with pytest.warns(dt.dynamics.FallbackWarning, match="TorchScript"):
+        assert dt.simulate(lambda t, y: switch(t) + 0 * y, [0], [0, 1])[-1] == pytest.approx(0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_numpy_serves_where_no_gradient_is_wanted():
+    end = dt.simulate(lambda t, y: torch.from_numpy(-y.numpy()), [[1], [2]], [0, 1])[:, -1, 0]
+    assert end.tolist() == pytest.approx([math.exp(-1), 2 * math.exp(-1)])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_cut_gradient_is_noticed_in_an_antisymmetric_field():
+    with pytest.raises(dt.SimulationError, match="gradient through y"):
+        dt.simulate(lambda t, y: torch.tensor([y[1], -y[0]]), nn.Parameter(torch.ones(2)), [0, 1])
 
 
 def test_a_gradient_hook_is_noticed():
@@ -195,6 +215,7 @@ def test_randomness_is_not_frozen(noise):
         lambda t, y: torch.from_numpy(-y.detach().numpy()),
         lambda t, y: torch.tensor([-y[0]], dtype=y.dtype),
         lambda t, y: y - 2 * y.item(),
+        lambda t, y: torch.Tensor([-y[0]]),
         lambda t, y: y.new_tensor([-value for value in y.tolist()]),
     ],
 )

@@ -44,29 +44,22 @@ def solve(problem: Problem, captured: Sequence[Tensor], stepping: Stepping) -> T
 
 def check_gradient(sample: Sample, leak: str) -> None:
     """Refuse a function that hides part of its dependence on its arguments from autograd."""
-    names, inputs = ["y", *sample.params], [sample.state, *sample.params.values()]
-    result = sample.evaluate()
-    weights = result.new_tensor(irregular(result.numel())).reshape(result.shape)
-    gradients: Sequence[Tensor] = [torch.zeros_like(x) for x in inputs]
-    if result.requires_grad:
-        gradients = torch.autograd.grad(
-            result, inputs, weights, retain_graph=True, materialize_grads=True
-        )
-    for name, value, gradient in zip(names, inputs, gradients, strict=True):
+    centre = sample.evaluate()
+    for name, value in {"y": sample.state, **sample.params}.items():
         size = torch.where(value == 0, 1, value.detach())
         change = 1e-3 * size * value.new_tensor(irregular(value.numel())).reshape(value.shape)
-
-        def moved(to: Tensor, name: str = name) -> Tensor:
-            fields = {"state": to} if name == "y" else {"params": {**sample.params, name: to}}
-            return replace(sample, **fields).evaluate().detach()
-
-        rises = (moved(value + change) - result.detach(), result.detach() - moved(value - change))
-        # One side that agrees is enough: the other may lie across a branch.
-        if all(
-            abs((weights * rise).sum() - (gradient * change).sum())
-            > 0.02 * rise.abs().sum() + 1e-5 * result.detach().abs().sum()
-            for rise in rises
-        ):
+        above, below = (sample.moved(value, side * change).evaluate() for side in (1, -1))
+        # Each component counts alike, unless a bend or a branch makes its difference doubtful.
+        rise, bend = (above - below).detach() / 2, (above + below - 2 * centre).detach()
+        scale = rise.abs() + 100 * bend.abs() + 1e-4 * centre.detach().abs()
+        weights = (rise.new_tensor(irregular(rise.numel())).view_as(rise) / scale).nan_to_num(0, 0)
+        predicted: Tensor | float = 0
+        if centre.requires_grad:
+            (gradient,) = torch.autograd.grad(
+                centre, value, weights.copysign(rise), retain_graph=True, materialize_grads=True
+            )
+            predicted = (gradient * change).sum()
+        if abs((weights * rise.abs()).sum() - predicted) > 0.02 * rise.numel() ** 0.5:
             raise SimulationError(
                 f"f takes values out of torch ({leak}), so the gradient through {name} would be "
                 "wrong; write f in torch operations, or simulate under torch.no_grad()"
@@ -237,6 +230,7 @@ class _AdaptiveSystem:
             ratio = self._ratios(errors, new, scales)[:, : self._size].max()
             if ratio > 1:
                 raise _Failure(Outcome.DIVERGED, self._actual_time())
+            new, ratio = torch.where(self._peak > 0, new, 0), torch.ones_like(ratio)
         elif ratio > 1:
             self._forgive_noise()
             ratio = self._ratios(errors, new, self._recent).max()

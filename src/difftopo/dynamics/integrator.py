@@ -24,6 +24,7 @@ from difftopo.dynamics.tableaux import Tableau
 
 _NOISE = ROUNDING * 2.0**-52
 _PROBE_RANGE = 2.0**20  # the probe is rescaled when it has grown or shrunk by this much
+_EXCUSED = 1.0  # the error ratio of a step that passes only because it cannot be shorter
 _FINISHED, _DIVERGED, _OUT_OF_STEPS = map(int, Outcome)
 
 
@@ -127,7 +128,7 @@ def _follow(
     adaptive, t, end = len(control.grid) == 0, times[0], times[-1]
     function = system.entry.tangent if adaptive else system.entry.field
     sign, span = math.copysign(1, end - t), abs(end - t)
-    length, growth, log_scale = 1e-3 * control.longest, 10.0, 0.0
+    length, growth, ratio, log_scale = 1e-3 * control.longest, 10.0, 0.0, 0.0
     points = output = 1
 
     for i in range(len(start)):
@@ -172,8 +173,9 @@ def _follow(
         t = after
         for i in range(len(start)):
             point[0, i], point[1, i] = step[0, i], step[1, i]
-            progress.recent[i] = max(abs(step[0, i]), FADING * progress.recent[i])
-            progress.peak[i] = max(progress.peak[i], progress.recent[i])
+            if progress.peak[i] > 0 or ratio != _EXCUSED:
+                progress.recent[i] = max(abs(step[0, i]), FADING * progress.recent[i])
+                progress.peak[i] = max(progress.peak[i], progress.recent[i])
         _write_point(tape[points if points < len(tape) else -1], t, step[0])
         points += 1
 
@@ -238,11 +240,11 @@ def _judge(
         _forgive_noise(system, progress, control.rtol, t, h)
         return _error_ratio(errors, new, progress.recent, control)
     # f jumps here, or the solution blows up. A jump is small beside all that has been seen so far,
-    # unless it moves a component for the first time.
+    # unless it moves a component off zero; that has no size until it takes a step on its merits.
     for i in range(size):
         if peak[i] > 0 and abs(errors[i]) > control.atol + control.rtol * peak[i]:
             return math.inf
-    return 1.0
+    return _EXCUSED
 
 
 @inlined

@@ -31,6 +31,11 @@ class Sample:
     def arguments(self) -> list[Tensor]:
         return [self.time, self.state, *self.params.values()]
 
+    def moved(self, argument: Tensor, change: Tensor) -> "Sample":
+        """The same call with one of its arguments changed."""
+        time, state, *values = (x + change if x is argument else x for x in self.arguments)
+        return Sample(self.f, time, state, dict(zip(self.params, values, strict=True)))
+
     def evaluate(self) -> Tensor:
         try:
             return self.f(self.time, self.state, **self.params)

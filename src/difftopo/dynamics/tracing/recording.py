@@ -49,6 +49,9 @@ class Recording(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if torch._C._are_functorch_transforms_active():  # the function has begun one of its own
+            self.leak = "a torch.func transform"
+            return func(*args, **(kwargs or {}))
         entry = [func, torch.is_grad_enabled()]
         args = self._transcribe(args, entry)
         kwargs = dict(self._transcribe(tuple(kwargs.items()), entry)) if kwargs else {}
@@ -57,7 +60,7 @@ class Recording(TorchFunctionMode):
         if name in _READERS:
             if id(args[0]) not in self._fixed:
                 self.leak = name
-            return func(*args, **kwargs)
+            return func(args[0].detach(), *args[1:], **kwargs)
         if name in _CONSTRUCTORS and _lists_tensors([*args, *kwargs.values()]):
             self.leak = f"torch.{name} on a list of tensors; use torch.stack"
         result = self.call(func, args, kwargs)

@@ -35,12 +35,28 @@ class Tracer(Recording):
         self._shadows: dict[int, tuple[Tensor, Tensor]] = {}
         self._inputs: list[tuple[Tensor, Tensor]] = []
         self._dispatch = _Dispatch(self)
+        self._caller = "unseen"  # who is running operators now; a recording misses the "unseen"
         self._obstacle: str | None = None
         with self._noting_obstacles():
             self._add_input(time, self.graph.inputs("time", 1))
             self._add_input(state, self.graph.inputs("state", state.numel()))
         for param in params:
             self.meet(param)
+
+    def __enter__(self) -> "Tracer":
+        self._dispatch.__enter__()
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)
+        self._dispatch.__exit__(*exception)
+
+    def __torch_function__(self, *call: Any, **keywords: Any) -> Any:
+        outer, self._caller = self._caller, "tracer"
+        try:
+            return super().__torch_function__(*call, **keywords)
+        finally:
+            self._caller = outer
 
     def outputs(self, result: Tensor) -> list[Node]:
         """The nodes of the function's result."""
@@ -54,8 +70,8 @@ class Tracer(Recording):
         return list(self._nodes(result).flat)
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with self._dispatch:
-            return func(*args, **kwargs)
+        self._caller = "torch call"
+        return func(*args, **kwargs)
 
     def meet(self, tensor: Tensor) -> None:
         with self._noting_obstacles():
@@ -68,8 +84,11 @@ class Tracer(Recording):
 
     def follow(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Run one of ATen's operators, and give its results their shadows."""
-        result = op(*args, **kwargs)
-        if self._obstacle is None:
+        if self._caller == "unseen" and any(id(x) in self._shadows for x in _tensors(args)):
+            self._obstacle = self._obstacle or "runs TorchScript, an extension or a custom Function"
+        with torch._C.DisableTorchFunction():  # or an unseen operator would enter the transcript
+            result = op(*args, **kwargs)
+        if self._caller == "torch call" and self._obstacle is None:
             with self._noting_obstacles():
                 self._shade(op, _bind(op, args, kwargs), result)
                 if len(self.graph.nodes) > MOST_NODES:
