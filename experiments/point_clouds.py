@@ -13,7 +13,7 @@ from tqdm import trange
 
 import difftopo as dt
 
-CAP = 0.3
+CAP = 0.35
 
 
 def grow(points: torch.Tensor, loops: dt.Diagram) -> torch.Tensor:
@@ -25,7 +25,7 @@ def grow_to_a_cap(points: torch.Tensor, loops: dt.Diagram) -> torch.Tensor:
 
 
 def grow_few_to_a_cap(points: torch.Tensor, loops: dt.Diagram) -> torch.Tensor:
-    return grow_to_a_cap(points, loops) + 0.6 * dt.persistent_entropy(loops)
+    return grow_to_a_cap(points, loops) + 0.8 * dt.persistent_entropy(loops)
 
 
 def optimise(loss, start: torch.Tensor, steps: int) -> tuple[torch.Tensor, list[float]]:

@@ -35,6 +35,6 @@ def test_the_point_cloud_losses_do_what_they_say(monkeypatch, capsys):
     rows = [line.split()[1:] for line in capsys.readouterr().out.splitlines()[1:4]]
     _, _, loops, longest, _ = zip(*([float(x) for x in row] for row in rows), strict=True)
     assert longest[0] > 1.2
-    assert max(longest[1:]) <= 0.31
+    assert max(longest[1:]) <= 0.36
     assert loops[2] < loops[1]
     assert Path("figures/point_clouds.png").exists()

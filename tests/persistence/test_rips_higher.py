@@ -206,6 +206,12 @@ class TestSparse:
         found = dt.rips(cloud, 2, metric=metric, threshold=threshold)
         assert_diagrams(found, expected, rtol=1e-8, noise=1e-15)
 
+    @pytest.mark.parametrize("max_dim", [1, 2])
+    def test_more_edges_than_fit_in_cache(self, max_dim):
+        cloud = random_tensor(20_000, 3).numpy()
+        engine = RipsPersistence(list(range(max_dim + 1)), 0.055, homology_coeff_field=2)
+        assert_diagrams(dt.rips(cloud, max_dim, threshold=0.055), engine.fit_transform([cloud])[0])
+
     def test_a_lattice_whose_edges_equal_the_threshold(self):
         lattice = torch.cartesian_prod(*[torch.arange(200)] * 2) + 10**9
         h0, h1 = dt.rips([lattice, SQUARE], threshold=1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.persistence.flag.classes import ZERO, Classes, add, has_room, take_total
 from difftopo.persistence.flag.graph import Graph, rank_of
@@ -40,7 +40,7 @@ def new_flow(width: int) -> Flow:
     return Flow(table, stack, np.zeros(2, np.int64), np.full(width + 1, -1, np.int64))
 
 
-@leaf
+@inlined
 def flow_has_room(flow: Flow) -> bool:
     return 2 * flow.used[0] < len(flow.table) and flow.used[1] < len(flow.stack)
 
@@ -121,7 +121,7 @@ def boundary_class(
     return NEEDS_ROOM
 
 
-@leaf
+@inlined
 def _look_up(flow: Flow, nodes: Array, tree: Array, key: Array, size: int) -> tuple[int, int]:
     """The class of a simplex, or `_UNKNOWN` and the apex of its coface."""
     if key[0] <= flow.settled[size]:
@@ -137,7 +137,7 @@ def _look_up(flow: Flow, nodes: Array, tree: Array, key: Array, size: int) -> tu
     return ZERO if apex < 0 else _UNKNOWN, apex
 
 
-@leaf
+@inlined
 def _write_key(graph: Graph, vertices: Array, size: int, omitted: int, key: Array) -> None:
     """The key of the first `size` vertices, without the one at `omitted`."""
     youngest = first = second = -1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo.persistence.flag.graph import Graph, degree, rank_of
 from difftopo.persistence.structures.bitsets import flip_edge, word_count
 
@@ -43,11 +43,17 @@ def new_lunes(graph: Graph) -> Lunes:
     )
 
 
-@leaf
+@inlined
+def is_whole(lunes: Lunes) -> bool:
+    """Whether the graph is held whole. Edges must then come in order."""
+    return len(lunes.row) == 0
+
+
+@inlined
 def enter(lunes: Lunes, u: int, v: int, rank: int, lune: Array) -> int:
-    """Write the lune of uv, and return its number of words. Edges must come in order."""
+    """Write the lune of uv, and return its number of words."""
     adjacency, graph, now = lunes.adjacency, lunes.graph, lunes.now
-    if len(lunes.row) == 0:
+    if is_whole(lunes):
         for word in range(len(lune)):
             lune[word] = adjacency[u, word] & adjacency[v, word]
         return len(lune)
@@ -67,17 +73,17 @@ def enter(lunes: Lunes, u: int, v: int, rank: int, lune: Array) -> int:
     return word_count(rows)
 
 
-@leaf
+@inlined
 def leave(lunes: Lunes, u: int, v: int) -> None:
     """Add uv to the graph, once its lune has been dealt with."""
-    if len(lunes.row) == 0:
+    if is_whole(lunes):
         flip_edge(lunes.adjacency, u, v)
 
 
-@leaf
+@inlined
 def prepare(lunes: Lunes, row: int) -> None:
     """Make `adjacency[row]` fit to read."""
-    if len(lunes.row) > 0 and lunes.filled[row] != lunes.now[_RANK]:
+    if not is_whole(lunes) and lunes.filled[row] != lunes.now[_RANK]:
         lunes.filled[row] = lunes.now[_RANK]
         _write_neighbours(lunes, lunes.vertex[row], lunes.adjacency[row])
 

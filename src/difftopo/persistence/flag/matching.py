@@ -14,9 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.persistence.flag.lunes import Lunes, prepare
+from difftopo.persistence.structures.arrays import with_room
 from difftopo.persistence.structures.bitsets import lowest_bit, some_member
 
 CRITICAL = -1
@@ -47,6 +48,22 @@ def new_matching(width: int, words: int) -> Matching:
 
 
 @leaf
+def overflowed(matching: Matching) -> bool:
+    counts = matching.counts
+    return counts[NODES] > len(matching.tree) or counts[CELLS] > len(matching.cells)
+
+
+@kernel
+def enlarged_matching(matching: Matching, nodes: int) -> Matching:
+    """A copy with room for what overflowed, taken back to its first `nodes` nodes."""
+    tree, cells, counts, prefix, sets = matching
+    tree = with_room(tree.reshape(-1), 3 * counts[NODES]).reshape(-1, 3)
+    cells = with_room(cells.reshape(-1), cells.shape[1] * counts[CELLS]).reshape(-1, cells.shape[1])
+    counts[NODES] = nodes
+    return Matching(tree, cells, counts, prefix, sets)
+
+
+@inlined
 def apex_of(tree: Array, node: int, vertices: Array) -> int:
     """The vertex to add to or remove from a simplex, to get its partner; -1 if it is critical."""
     while node >= 0:
@@ -126,7 +143,7 @@ def match(
     return node
 
 
-@leaf
+@inlined
 def _central_vertex(
     lunes: Lunes, members: Array, missed: Array, candidates: Array, vertex: int, words: int
 ) -> int:
@@ -152,7 +169,7 @@ def _central_vertex(
     return vertex
 
 
-@leaf
+@inlined
 def _best_deferred(lunes: Lunes, inside: Array, deferred: Array, words: int) -> int:
     """A deferred vertex that touches what is built, or else any, or else -1."""
     x = -1
@@ -167,7 +184,7 @@ def _best_deferred(lunes: Lunes, inside: Array, deferred: Array, words: int) -> 
     return x
 
 
-@leaf
+@inlined
 def _list_other_pieces(
     lunes: Lunes, matching: Matching, size: int, vertex: int, words: int
 ) -> None:
@@ -194,7 +211,7 @@ def _list_other_pieces(
             _list_critical(matching, size + 1)
 
 
-@leaf
+@inlined
 def _list_critical(matching: Matching, size: int) -> None:
     if matching.counts[CELLS] < len(matching.cells):
         cell = matching.cells[matching.counts[CELLS]]

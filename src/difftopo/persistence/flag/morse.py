@@ -4,13 +4,16 @@ Nearly all simplices are paired off as their youngest edge arrives, without ever
 critical simplex that is left either starts a bar or ends one, as the class of its boundary tells.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.persistence.bars import Bars, joined, new_bars
 from difftopo.persistence.flag.classes import (
     ZERO,
+    Classes,
     enlarged,
     has_room,
     kill_youngest,
@@ -20,16 +23,37 @@ from difftopo.persistence.flag.classes import (
 from difftopo.persistence.flag.edges import unpack
 from difftopo.persistence.flag.flow import (
     NEEDS_ROOM,
+    Flow,
     boundary_class,
     enlarged_flow,
     flow_has_room,
     new_flow,
     record,
 )
-from difftopo.persistence.flag.graph import Graph
-from difftopo.persistence.flag.lunes import Lunes, enter, leave, new_lunes
-from difftopo.persistence.flag.matching import CELLS, NODES, Matching, apex_of, match, new_matching
-from difftopo.persistence.structures.arrays import with_room
+from difftopo.persistence.flag.graph import Graph, breadth_first_order
+from difftopo.persistence.flag.lunes import Lunes, enter, is_whole, leave, new_lunes
+from difftopo.persistence.flag.matching import (
+    CELLS,
+    CRITICAL,
+    NODES,
+    Matching,
+    apex_of,
+    enlarged_matching,
+    match,
+    new_matching,
+    overflowed,
+)
+
+_CACHED_EDGES = 100_000
+_TOTAL, _ROWS = 0, 1
+
+
+class _Sweep(NamedTuple):
+    lengths: Array
+    edges: Array
+    closes: Array
+    nodes: Array  # the root of each edge's matching; CRITICAL until it is known
+    alive: Array  # the number of open bars by their simplices' size, after _TOTAL and _ROWS of bars
 
 
 @kernel
@@ -40,120 +64,144 @@ def higher_bars(
 
     `closes` says of each edge whether its ends were connected already.
     """
-    width = max_dim + 2
-    lunes = new_lunes(graph)
+    width, n = max_dim + 2, len(graph.starts) - 1
+    nodes, alive = np.full(len(edges), CRITICAL, np.int64), np.zeros(width + 1, np.int64)
+    sweep, lunes = _Sweep(lengths, edges, closes, nodes, alive), new_lunes(graph)
     matching = new_matching(width, lunes.adjacency.shape[1])
-    flow, classes = new_flow(width), new_classes(len(graph.starts))
-    nodes = np.empty(len(edges), np.int64)
-    alive = np.zeros(width + 1, np.int64)  # by the size of the simplices; alive[0] is their total
-    bars, rows, rank = new_bars(len(graph.starts), item, max_dim, width), 0, 0
+    flow, classes, bars = new_flow(width), new_classes(n), new_bars(n + 1, item, max_dim, width)
+    if len(edges) > _CACHED_EDGES and not is_whole(lunes):
+        _match_cones(lunes, matching, nodes, breadth_first_order(graph), stop)
 
+    rank = 0
     while not stopped(stop):
-        first_node, rank = _match_until_critical(lunes, matching, edges, rank, nodes, alive, stop)
+        first_node, rank = _match_until_critical(sweep, lunes, matching, rank, stop)
         if rank == len(edges):
+            for edge in range(rank):
+                nodes[edge] = apex_of(matching.tree, nodes[edge], nodes[:0])
             break
-        if _overflowed(matching):
-            matching = _enlarged_matching(matching, first_node)
+        if overflowed(matching):
+            matching = enlarged_matching(matching, first_node)
             continue
-        for size in range(2, width):
-            if alive[size] == 0:
-                flow.settled[size] = rank - 1
-        for size in range(2, width + 1):
-            for cell in matching.cells[: matching.counts[CELLS]]:
-                if cell[0] != size or (size == 2 and not closes[rank]):
-                    continue
-                simplex, boundary = cell[1 : size + 1], NEEDS_ROOM
-                while (
-                    boundary == NEEDS_ROOM
-                    or not flow_has_room(flow)
-                    or not has_room(classes, alive[0])
-                ):
-                    if stopped(stop):
-                        return bars, nodes
-                    if not flow_has_room(flow):
-                        flow = enlarged_flow(flow)
-                    if not has_room(classes, alive[0]):
-                        classes = enlarged(classes)
-                    boundary = (
-                        ZERO
-                        if alive[size - 1] == 0
-                        else boundary_class(
-                            simplex, flow, graph, nodes, matching.tree, classes, alive[0], stop
-                        )
-                    )
-                if boundary != ZERO:
-                    _write_end(bars, kill_youngest(classes, boundary), 1, lengths[rank], simplex)
-                    alive[size - 1] -= 1
-                    alive[0] -= 1
-                elif size < width:
-                    if rows == len(bars.dim):
-                        bars = joined([bars, new_bars(rows, item, max_dim, width)])
-                    record(flow, graph, simplex, new_generator(classes, rows))
-                    bars.dim[rows] = size - 1
-                    _write_end(bars, rows, 0, lengths[rank], simplex)
-                    alive[size] += 1
-                    alive[0] += 1
-                    rows += 1
+        done = 0
+        while done >= 0 and not stopped(stop):
+            if not flow_has_room(flow):
+                flow = enlarged_flow(flow)
+            if not has_room(classes, alive[_TOTAL]):
+                classes = enlarged(classes)
+            if alive[_ROWS] == len(bars.dim):
+                bars = joined([bars, new_bars(len(bars.dim), item, max_dim, width)])
+            done = _add_critical(sweep, rank, done, graph, matching, flow, classes, bars, stop)
         u, v = unpack(edges[rank])
         leave(lunes, u, v)
         rank += 1
-
-    for edge in range(0 if stopped(stop) else rank):
-        nodes[edge] = apex_of(matching.tree, nodes[edge], nodes[:0])
+    rows = alive[_ROWS]
     return Bars(bars.item[:rows], bars.dim[:rows], bars.values[:rows], bars.cells[:rows]), nodes
 
 
 @leaf
+def _match_cones(lunes: Lunes, matching: Matching, nodes: Array, order: Array, stop: Array) -> None:
+    """Match the plain edges beforehand: by neighbourhood, unlike by length, they stay in cache."""
+    starts, entries = lunes.graph
+    for u in order:
+        if stopped(stop):
+            return
+        for i in range(starts[u], starts[u + 1]):
+            v, rank = entries[i, 0], entries[i, 1]
+            if v < u:
+                node = _match_edge(lunes, matching, u, v, rank, len(matching.prefix), 0, stop)
+                if node < 0 and matching.counts[CELLS] == 0:
+                    nodes[rank] = node
+    matching.counts[NODES] = 0
+
+
+@leaf
 def _match_until_critical(
-    lunes: Lunes,
-    matching: Matching,
-    edges: Array,
-    first: int,
-    nodes: Array,
-    alive: Array,
-    stop: Array,
+    sweep: _Sweep, lunes: Lunes, matching: Matching, first: int, stop: Array
 ) -> tuple[int, int]:
     """Insert edges up to one that leaves critical simplices or needs room.
 
     Returns the size of the tree before that edge, and its rank.
     """
-    width, counts, size = len(matching.prefix), matching.counts, 2
-    for rank in range(first, len(edges)):
-        if stopped(stop):
-            break
-        matching.prefix[1], matching.prefix[0] = u, v = unpack(edges[rank])
-        first_node = counts[NODES]
-        # The largest simplices can only end bars, so they are not sought while none is open.
-        for largest in range(width - (alive[width - 1] == 0), width + 1):
-            counts[NODES], counts[CELLS] = first_node, 0
-            words = enter(lunes, u, v, rank, matching.sets[size, 0])
-            nodes[rank] = match(lunes, matching, size, largest, words, stop)
-            if counts[CELLS] == 0:
-                break
-        if counts[CELLS] > 0 or _overflowed(matching):
-            return first_node, rank
+    width, counts, nodes = len(matching.prefix), matching.counts, sweep.nodes
+    for rank in range(first, len(nodes)):
+        u, v = unpack(sweep.edges[rank])
+        if nodes[rank] == CRITICAL and sweep.closes[rank]:
+            first_node = counts[NODES]
+            # The largest simplices can only end bars, so they are not sought while none is open.
+            for largest in range(width - (sweep.alive[width - 1] == 0), width + 1):
+                node = _match_edge(lunes, matching, u, v, rank, largest, first_node, stop)
+                if counts[CELLS] == 0 or node == CRITICAL:
+                    break
+            if overflowed(matching) or stopped(stop):
+                return first_node, rank
+            nodes[rank] = node
+            if counts[CELLS] > 0:
+                return first_node, rank
         leave(lunes, u, v)
-    return 0, len(edges)
+    return 0, len(nodes)
+
+
+@inlined
+def _match_edge(
+    lunes: Lunes,
+    matching: Matching,
+    u: int,
+    v: int,
+    rank: int,
+    largest: int,
+    first_node: int,
+    stop: Array,
+) -> int:
+    matching.prefix[0], matching.prefix[1] = v, u
+    matching.counts[NODES], matching.counts[CELLS] = first_node, 0
+    words = enter(lunes, u, v, rank, matching.sets[2, 0])
+    return match(lunes, matching, 2, largest, words, stop)
 
 
 @leaf
-def _overflowed(matching: Matching) -> bool:
-    counts = matching.counts
-    return counts[NODES] > len(matching.tree) or counts[CELLS] > len(matching.cells)
+def _add_critical(
+    sweep: _Sweep,
+    rank: int,
+    first: int,
+    graph: Graph,
+    matching: Matching,
+    flow: Flow,
+    classes: Classes,
+    bars: Bars,
+    stop: Array,
+) -> int:
+    """Add an edge's critical simplices, smallest first. Return -1, or where to go on given room."""
+    width, count, alive = len(matching.prefix), matching.counts[CELLS], sweep.alive
+    for size in range(2, width):
+        if alive[size] == 0:
+            flow.settled[size] = rank - 1
+    for turn in range(first, (width - 1) * count):
+        size, cell = 2 + turn // count, matching.cells[turn % count]
+        if cell[0] != size:
+            continue
+        simplex, boundary = cell[1 : size + 1], ZERO
+        if size > 2 and alive[size - 1] > 0:
+            boundary = boundary_class(
+                simplex, flow, graph, sweep.nodes, matching.tree, classes, alive[_TOTAL], stop
+            )
+        has_space = flow_has_room(flow) and has_room(classes, alive[_TOTAL])
+        if boundary == NEEDS_ROOM or not has_space or alive[_ROWS] == len(bars.dim):
+            return turn
 
-
-@kernel
-def _enlarged_matching(matching: Matching, nodes: int) -> Matching:
-    """A copy with room for what overflowed, taken back to its first `nodes` nodes."""
-    tree, cells, counts, prefix, sets = matching
-    tree = with_room(tree.reshape(-1), 3 * counts[NODES]).reshape(-1, 3)
-    cells = with_room(cells.reshape(-1), cells.shape[1] * counts[CELLS]).reshape(-1, cells.shape[1])
-    counts[NODES] = nodes
-    return Matching(tree, cells, counts, prefix, sets)
-
-
-@leaf
-def _write_end(bars: Bars, row: int, end: int, value: float, simplex: Array) -> None:
-    bars.values[row, end] = value
-    for k in range(len(simplex)):
-        bars.cells[row, end, k] = simplex[k]
+        if boundary != ZERO:
+            row, end = kill_youngest(classes, boundary), 1
+            alive[size - 1] -= 1
+            alive[_TOTAL] -= 1
+        elif size < width:
+            row, end = alive[_ROWS], 0
+            record(flow, graph, simplex, new_generator(classes, row))
+            bars.dim[row] = size - 1
+            alive[size] += 1
+            alive[_TOTAL] += 1
+            alive[_ROWS] += 1
+        else:
+            continue
+        bars.values[row, end] = sweep.lengths[rank]
+        for k in range(size):
+            bars.cells[row, end, k] = simplex[k]
+    return -1
