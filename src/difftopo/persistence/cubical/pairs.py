@@ -53,7 +53,7 @@ def padded_pairs(
                 counts, pixels = part[k // 2]
                 _pad(counts, pixels, k % 2, shape, values, blanks, rows, columns[k], cell[first:])
 
-    map_chunks(job, len(parts), seconds=2e-9 * ends.size)
+    map_chunks(job, len(parts), seconds=1e-8 * ends.size)
     return [ends, *cells]
 
 
@@ -70,12 +70,13 @@ def _pad(
     cells: Array,
 ) -> None:
     """Write the births (`end` 0) or deaths (1) of one part and dimension, from `column` on."""
-    ndim, first = len(shape), 0
+    ndim, first, width = len(shape), 0, cells.shape[1]
+    sources, targets = pixels.reshape(-1), cells.reshape(-1)
     padding, never = blanks
     for item in range(len(counts)):
-        source, cell = pixels[first:].reshape(-1)[end * ndim :], cells[item].reshape(-1)
-        row = ends[item, column:]
-        for bar in range(counts[item]):
+        source, cell = sources[(2 * first + end) * ndim :], targets[item * width * ndim :]
+        row, count = ends[item, column:], counts[item]
+        for bar in range(count):
             place = 0
             for axis in range(ndim):
                 cell[bar * ndim + axis] = coordinate = source[2 * bar * ndim + axis]
@@ -84,7 +85,8 @@ def _pad(
                 row[bar] = never
             else:
                 row[bar] = place if values is None else values[item, place]
-        blank_row, blank_cells = row[counts[item] : cells.shape[1]], cell[counts[item] * ndim :]
-        blank_row.fill(padding)
-        blank_cells.fill(-1)
-        first += counts[item]
+        for i in range(count, width):
+            row[np.uint64(i)] = padding
+        for i in range(count * ndim, width * ndim):
+            cell[np.uint64(i)] = -1
+        first += count
