@@ -112,6 +112,14 @@ def test_forcing_that_switches_on_from_rest(simulate):
     assert end.item() == near(math.exp(-1.7) - math.exp(-2), 1e-5)
 
 
+def test_max_step_finds_a_short_pulse(simulate):
+    def pulse(t, y):
+        return torch.relu(1 - ((t - 0.7137) / 0.002) ** 2) ** 2 + 0 * y
+
+    end = simulate(pulse, [1], [0, 1], max_step=0.004)[-1]
+    assert end.item() - 1 == near(0.002 * 16 / 15, 1e-3)
+
+
 def test_a_start_so_flat_that_no_step_is_accurate(simulate):
     assert simulate(lambda t, y: t**7 + 0 * y, [0], [0, 1], rtol=1e-6)[-1].item() == near(1 / 8)
 

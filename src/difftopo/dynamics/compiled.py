@@ -105,17 +105,18 @@ def _run(
                     return
                 own = (starts[row], values[row], directions[row], states[row])
                 outcomes[row], points = integrate(*system, *own, tape, stop)
-                if taped and points > len(tape):
-                    tape = np.empty((2 * points, 1 + size))
-                    integrate(*system, *own, tape, stop)
-                tapes[row] = tape[: points if taped else 1].copy()
                 if outcomes[row] == Outcome.OUT_OF_STEPS and max_steps < stepping.max_steps:
                     return
                 if outcomes[row] != Outcome.FINISHED:
-                    reached = tapes[row][-1, 0]
+                    reached = tape[min(points, len(tape)) - 1, 0]
                     if stepping.raises:
                         raise stepping.failure(outcomes[row], reached, row, job.batch)
                     states[row, (job.times - reached) * (job.times[-1] - job.times[0]) > 0] = np.nan
+                if taped and points > len(tape):
+                    tape = np.empty((2 * points, 1 + size))
+                    integrate(*system, *own, tape, stop)
+                if taped:
+                    tapes[row] = tape[:points].copy()
 
         map_chunks(work, count, seconds=seconds)
 

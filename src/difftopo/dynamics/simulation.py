@@ -124,8 +124,8 @@ class Simulator:
         self.stepping = Stepping(
             rtol=number(rtol, "rtol", minimum=1e-15),
             atol=number(atol, "atol", minimum=0),
-            step=None if step is None else number(step, "step", minimum=0, strict=True),
-            max_step=None if max_step is None else number(max_step, "max_step", minimum=1e-300),
+            step=_length(step, "step"),
+            max_step=_length(max_step, "max_step"),
             max_steps=integer(max_steps, "max_steps", minimum=1),
             raises=choice(on_failure, "on_failure", ("raise", "nan")) == "raise",
         )
@@ -194,3 +194,7 @@ class Simulator:
         if recording.leak and torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
             fallback.check_gradient(problem.sample(), recording.leak)
         return fallback.solve(problem, recording.captured, self.stepping)
+
+
+def _length(value: float | None, name: str) -> float | None:
+    return None if value is None else number(value, name, minimum=0, strict=True)

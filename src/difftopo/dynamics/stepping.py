@@ -44,7 +44,8 @@ class Stepping:
         return "adaptive" if self.step is None else "fixed"
 
     def longest_step(self, times: Array) -> float:
-        return self.max_step or abs(times[-1] - times[0]) / _FEWEST_STEPS
+        span = abs(times[-1] - times[0])
+        return min(span, self.max_step or span / _FEWEST_STEPS)
 
     def grid(self, times: Array) -> Array:
         """The ends of the fixed steps, among which are all the output times."""

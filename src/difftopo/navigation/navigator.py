@@ -71,9 +71,7 @@ def navigate(
     origin = box.to_unit(start)
     budget, seed = integer(budget, "budget", minimum=1), integer(seed, "seed", minimum=0)
     choice(method, "method", ("hybrid", "gradient"))
-    step_length = min(
-        number(step_length, "step_length", minimum=0, strict=True), len(origin) ** 0.5
-    )
+    step_length = min(number(step_length, "step_length", minimum=1e-5), len(origin) ** 0.5)
     run = _runner(f, y0, t, dict(params or {}), box)
 
     with _progress_bar(budget, shown=progress) as report:
