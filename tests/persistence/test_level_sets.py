@@ -152,6 +152,22 @@ def test_long_paths_and_deep_nesting(construction):
         assert_equals_gudhi(field, construction=construction)
 
 
+@given(fields())
+def test_ties_fall_to_the_pixels_that_gudhi_picks_from_ranks(case):
+    field, options = case
+    order = np.argsort(field, axis=None, kind="stable")
+    ranks = np.where(field < INF, np.argsort(order).reshape(field.shape), INF)
+    levels = field.ravel()[order]
+    diagrams = dt.sublevel(field, field.ndim, **options)
+    for diagram, bars in zip(diagrams, cubical_bars(ranks, **options), strict=True):
+        expected = [(b, d) for b, d in bars if d == INF or levels[int(b)] < levels[int(d)]]
+        births, deaths = (
+            ranks[tuple(x.numpy().T)] for x in (diagram.birth_cell, diagram.death_cell)
+        )
+        found = zip(births, np.where(diagram.death.isinf(), INF, deaths), strict=True)
+        assert sorted(found) == sorted(expected)
+
+
 def test_float64_is_ordered_exactly_at_any_scale():
     field = np.random.default_rng(0).integers(-9, 9, (6, 7, 5))
     for scaled in 1 + field * 2.0**-52, field * 5e-324, field * 1e307:
