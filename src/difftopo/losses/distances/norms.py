@@ -20,8 +20,9 @@ def displacements(pairs: Pairs, moves: Tensor) -> Tensor:
 def _gather(bars: Tensor, items: Tensor, places: Tensor) -> Tensor:
     table = pad(without_infinity(bars), (0, 0, 1, 0))
     rows = places + (items[:, None] * table.shape[1] + 1)
-    columns = table.flatten(0, 1).T
-    return columns.gather(1, rows.flatten().expand(2, -1)).unflatten(1, rows.shape)
+    # One gather from the transposed table would do, but inductor then gets its strides wrong.
+    ends = [column.gather(0, rows.flatten()) for column in table.flatten(0, 1).unbind(1)]
+    return torch.stack(ends).unflatten(1, rows.shape)
 
 
 def total_norm(gaps: Tensor, order: float, ground: float) -> Tensor:
