@@ -53,8 +53,8 @@ def assert_cycles(h1, tree):
             basis[chain.bit_length()] = chain, value[simplex]
 
     seen = {}
-    for (birth, death), cycle in zip(h1.numpy(), h1.cycle[h1.mask], strict=True):
-        edges = [tuple(sorted(edge)) for edge in cycle.tolist() if edge[0] >= 0]
+    for (birth, death), bar in zip(h1.numpy(), h1.mask.nonzero().flatten().tolist(), strict=True):
+        edges = [tuple(sorted(edge)) for edge in h1.cycle(bar).tolist()]
         assert not (np.bincount(np.ravel(edges)) % 2).any()
         np.testing.assert_allclose(max(value[edge] for edge in edges), birth)
         chain = sum(bit[edge] for edge in edges)

@@ -106,6 +106,21 @@ def test_to_casts_only_the_values():
     assert not diagram.death.requires_grad
 
 
+def test_casting_down_drops_what_collapses_and_refuses_overflow():
+    assert_bars(
+        dt.Diagram.from_pairs([(1, 1.0001), (0, 2), (0, INF)]).to(torch.half), [(0, 2), (0, INF)]
+    )
+    with pytest.raises(ValueError, match="overflow"):
+        dt.Diagram.from_pairs([(0, 1e5)]).to(torch.half)
+
+
+def test_where_takes_one_flag_for_each_bar():
+    batch = dt.Diagram.from_pairs([np.array([(0, 1), (0, 3)]), np.array([(0, 4)])])
+    assert np.asarray(batch.where(batch.lifetime.numpy() > 2)[0]).tolist() == [[0, 3]]
+    with pytest.raises(ValueError, match="keep must be boolean with the shape"):
+        batch.where(torch.tensor([True, False]))
+
+
 def test_saving_and_loading():
     diagram, file = dt.rips(GRID)[0], io.BytesIO()
     torch.save(diagram, file)

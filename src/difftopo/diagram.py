@@ -14,8 +14,9 @@ from difftopo._runtime.arguments import TensorLike, as_floats, padded_stack, wid
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array
 
-_INDICES = ("birth_cell", "death_cell", "cycle")
+_INDICES = ("birth_cell", "death_cell", "cycle_edges")
 _TENSORS = ("birth", "death", "mask", *_INDICES)
+_Context = tuple[tuple[str, ...], bool, int | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,9 +33,10 @@ class Diagram:
         birth_cell: `(..., bars, k)` integers that name the cell at which each bar is born, as the
             filtration's docstring explains; -1 in padding. None if made from plain pairs.
         death_cell: The same for deaths; -1 also where a bar never dies.
-        cycle: `(..., bars, edges, 2)` vertices, padded with -1, in an H1 diagram that was asked
-            for with `cycles=True`: a cycle that is born and dies with each bar.
         superlevel: Whether the filtration runs downwards, so that deaths lie below births.
+        dim: The homology dimension, if known.
+        cycle_edges: `(..., edges, 3)`: the bar and the two vertices of each edge of each `cycle`,
+            padded with -1. Only in an H1 diagram that was asked for with `cycles=True`.
 
     Example:
         >>> import difftopo as dt
@@ -51,18 +53,21 @@ class Diagram:
     birth_cell: Tensor | None = None
     death_cell: Tensor | None = None
     superlevel: bool = False
-    cycle: Tensor | None = None
+    dim: int | None = None
+    cycle_edges: Tensor | None = None
 
     @classmethod
     def from_pairs(cls, pairs: TensorLike, *, superlevel: bool = False) -> Diagram:
         """The diagram of `(..., bars, 2)` birth and death values, keeping their gradient.
 
-        Pairs of zero length become padding.
+        A list of such arrays, of any lengths, gives a batch. Pairs of zero length become padding.
 
         Example:
             >>> Diagram.from_pairs([[0, 1], [2, 2], [1, torch.inf]]).count
             tensor(2)
         """
+        if isinstance(pairs, list | tuple) and pairs and getattr(pairs[0], "ndim", 0) == 2:
+            return cls.stack([cls.from_pairs(item, superlevel=superlevel) for item in pairs])
         values = as_floats(pairs, "pairs")
         if values.shape == (0,):
             values = values.reshape(0, 2)
@@ -100,7 +105,9 @@ class Diagram:
             tensors = [getattr(diagram, name) for diagram in diagrams]
             if all(x is not None for x in tensors):
                 fields[name] = padded_stack(tensors, -1 if name in _INDICES else 0)
-        return cls(**fields, superlevel=diagrams[0].superlevel)
+        dims = {diagram.dim for diagram in diagrams}
+        dim = dims.pop() if len(dims) == 1 else None
+        return cls(**fields, superlevel=diagrams[0].superlevel, dim=dim)
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -117,7 +124,7 @@ class Diagram:
         """`(..., bars)`: the length of each bar. Positive, possibly inf, and 0 in padding."""
         return self.birth - self.death if self.superlevel else self.death - self.birth
 
-    def where(self, keep: Tensor) -> Diagram:
+    def where(self, keep: TensorLike) -> Diagram:
         """The same diagram with each bar outside `keep`, `(..., bars)`, turned into padding.
 
         Example:
@@ -125,14 +132,21 @@ class Diagram:
             >>> diagram.where(diagram.lifetime > 2).numpy()
             array([[0., 5.]])
         """
-        mask = self.mask & keep
-        indices: dict[str, Any] = {
-            name: x.where(mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim)), -1)
-            for name in _INDICES
-            if (x := getattr(self, name)) is not None
-        }
+        keep = torch.as_tensor(keep, device=self.mask.device)
+        if keep.dtype != torch.bool or keep.shape != self.mask.shape:
+            raise ValueError(
+                f"keep must be boolean with the shape {tuple(self.mask.shape)} of the bars, "
+                f"got {keep.dtype} of shape {tuple(keep.shape)}"
+            )
+        mask, edges = self.mask & keep, self.cycle_edges
+        birth_cell, death_cell = (
+            None if cells is None else cells.where(mask[..., None], -1)
+            for cells in (self.birth_cell, self.death_cell)
+        )
+        if edges is not None:
+            edges = edges.where(mask.gather(-1, edges[..., 0].clamp(min=0))[..., None], -1)
         birth, death = self.birth.where(mask, 0), self.death.where(mask, 0)
-        return replace(self, birth=birth, death=death, mask=mask, **indices)
+        return Diagram(birth, death, mask, birth_cell, death_cell, self.superlevel, self.dim, edges)
 
     def finite(self) -> Diagram:
         """The bars that die.
@@ -170,11 +184,7 @@ class Diagram:
             >>> Diagram.from_pairs([[0, 1], [2, 2]]).pairs()
             tensor([[0., 1.]], dtype=torch.float64)
         """
-        if self.batch_shape:
-            raise ValueError(
-                f"this diagram is a batch of shape {tuple(self.batch_shape)}, whose items differ "
-                "in length; pick one first, as in diagram[0]"
-            )
+        self._check_single()
         return torch.stack([self.birth, self.death], -1)[self.mask]
 
     def numpy(self) -> Array:
@@ -185,10 +195,41 @@ class Diagram:
         """The same bars, cut from the autograd graph."""
         return self._map(Tensor.detach)
 
+    def cycle(self, bar: int) -> Tensor:
+        """`(edges, 2)` vertices: a cycle that is born and dies with the bar at this position.
+
+        Example:
+            >>> import difftopo as dt
+            >>> h0, h1 = dt.rips([[0, 0], [3, 0], [3, 4], [0, 4]], cycles=True)
+            >>> sorted(h1.cycle(0).tolist())
+            [[0, 1], [0, 3], [1, 2], [2, 3]]
+        """
+        self._check_single()
+        if self.cycle_edges is None:
+            raise ValueError("this diagram has no cycles; take the H1 of a call with cycles=True")
+        bars = len(self.mask)
+        if not (-bars <= bar < bars and self.mask[bar]):
+            raise IndexError(f"this diagram has no bar at position {bar}")
+        return self.cycle_edges[self.cycle_edges[:, 0] == bar % bars, 1:]
+
     def to(self, *args: Any, **kwargs: Any) -> Diagram:
-        """Move or cast as `Tensor.to` does. The mask and the cells only move."""
+        """Move or cast as `Tensor.to` does. Bars that round to zero length become padding."""
         birth, death = self.birth.to(*args, **kwargs), self.death.to(*args, **kwargs)
-        return replace(self._map(lambda x: x.to(birth.device)), birth=birth, death=death)
+        moved = self._map(lambda x: x.to(birth.device))
+        if birth.dtype == self.birth.dtype:
+            return replace(moved, birth=birth, death=death)
+        if not birth.is_floating_point():
+            raise TypeError(f"a diagram needs a floating dtype, got {birth.dtype}")
+        fits = birth.isfinite() & (death.isfinite() == moved.death.isfinite())
+        valid = require({f"the diagram's values overflow {birth.dtype}": fits})
+        return replace(moved, birth=birth, death=death).where(valid & (birth != death))
+
+    def cpu(self) -> Diagram:
+        """The same bars, on the CPU."""
+        return self.to("cpu")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
     def __getitem__(self, index: Any) -> Diagram:
         """Index the batch axes, as for a tensor of shape `batch_shape`."""
@@ -212,7 +253,15 @@ class Diagram:
     def __repr__(self) -> str:
         batch = f"batch_shape={tuple(self.batch_shape)}, " if self.batch_shape else ""
         direction = ", superlevel=True" if self.superlevel else ""
-        return f"Diagram({batch}bars={self.mask.shape[-1]}, dtype={self.birth.dtype}{direction})"
+        dim = "" if self.dim is None else f"dim={self.dim}, "
+        return f"Diagram({dim}{batch}bars={self.mask.shape[-1]}, {self.birth.dtype}{direction})"
+
+    def _check_single(self) -> None:
+        if self.batch_shape:
+            raise ValueError(
+                f"this diagram is a batch of shape {tuple(self.batch_shape)}, whose items differ "
+                "in length; pick one first, as in diagram[0]"
+            )
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Diagram:
         return _pytree.tree_map(function, self)
@@ -231,14 +280,14 @@ def check_diagram(diagram: Any, name: str) -> None:
     raise TypeError(f"{name} must be a Diagram, got {type(diagram).__name__}; {remedy}")
 
 
-def _flatten(diagram: Diagram) -> tuple[list[Tensor], tuple[tuple[str, ...], bool]]:
+def _flatten(diagram: Diagram) -> tuple[list[Tensor], _Context]:
     names = tuple(name for name in _TENSORS if getattr(diagram, name) is not None)
-    return [getattr(diagram, name) for name in names], (names, diagram.superlevel)
+    return [getattr(diagram, name) for name in names], (names, diagram.superlevel, diagram.dim)
 
 
-def _unflatten(tensors: Any, context: tuple[tuple[str, ...], bool]) -> Diagram:
-    names, superlevel = context
-    return Diagram(**dict(zip(names, tensors, strict=True)), superlevel=superlevel)
+def _unflatten(tensors: Any, context: _Context) -> Diagram:
+    names, superlevel, dim = context
+    return Diagram(**dict(zip(names, tensors, strict=True)), superlevel=superlevel, dim=dim)
 
 
 _pytree.register_pytree_node(Diagram, _flatten, _unflatten, serialized_type_name="difftopo.Diagram")

@@ -74,7 +74,9 @@ def test_symmetry_leaves_no_bars_of_rounding():
         EDGES,
         np.array(EDGES),
         EDGES + [(v, u, w) for u, v, w in EDGES],
+        GRAPH.edges(data=True),
         MATRIX.tolist(),
+        MATRIX + np.diag([INF, -1, np.nan, 3]),
         scipy.sparse.csr_array(MATRIX),
         torch.tensor(MATRIX).to_sparse(),
     ],
@@ -95,6 +97,27 @@ def test_gradients_to_a_batch_of_edge_weights(distance):
 
     weights = (random_tensor(2, 6) + 0.1).requires_grad_()
     assert torch.autograd.gradcheck(distances, weights, check_forward_ad=True)
+    slopes = torch.func.grad(lambda w: distances(w).sum())(weights)
+    torch.testing.assert_close(slopes, torch.autograd.grad(distances(weights).sum(), weights)[0])
+
+
+def test_a_long_diffusion_keeps_its_small_gradient():
+    edges = np.array(networkx.karate_club_graph().edges)
+    weights, direction = random_tensor(len(edges)) + 0.5, random_tensor(len(edges), seed=1) - 0.5
+
+    def loss(w):
+        return dt.total_persistence(
+            dt.network(edges, weights=w, distance="diffusion", steps=300)[0]
+        )
+
+    slope = (loss(weights + 1e-4 * direction) - loss(weights - 1e-4 * direction)) / 2e-4
+    assert (torch.func.grad(loss)(weights) @ direction / slope).item() == pytest.approx(1, abs=0.01)
+
+
+def test_short_inputs_are_read_by_their_type():
+    path = networkx.path_graph(3)
+    for graph in (path.edges, list(path.edges), ((0, 1, 0), (1, 0, 1), (0, 1, 0))):
+        assert dt.network_distances(graph)[0].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("distance", DISTANCES)
@@ -109,6 +132,7 @@ def test_graphs_without_edges(distance, n):
         (np.triu(MATRIX), {}, "graph is not symmetric"),
         (networkx.DiGraph([(0, 1)]), {}, "graph is not symmetric"),
         ([(0, 1, 1), (1, 0, 2)], {}, "graph is not symmetric"),
+        (networkx.MultiGraph([(0, 1), (1, 0)]), {}, "parallel"),
         (-MATRIX, {}, "negative"),
         ([(0, 1, INF)], {}, "infinite"),
         ([(0, 1), (0, 1)], {}, "more than once"),

@@ -53,6 +53,9 @@ class TestKnownAnswers:
     def test_no_points(self, shape, metric):
         assert_diagrams(dt.rips(torch.zeros(shape), metric=metric), [[], []])
 
+    def test_a_reversed_axis_of_length_one(self):
+        assert_bars(dt.rips(np.array([[0.0], [2]])[:, ::-1])[0], [(0, 2), (0, INF)])
+
     def test_h0_alone(self):
         assert_diagrams(dt.rips(SQUARE, max_dim=0), SQUARE_BARS[:1])
 
@@ -252,6 +255,7 @@ class TestForms:
             list(SQUARE),
             SQUARE.T.contiguous().T,
             SQUARE.bool(),
+            SQUARE.numpy().astype(object),
             SQUARE.numpy()[::-1],
             SQUARE.numpy().astype(">f8"),
             np.broadcast_to(SQUARE.numpy(), (4, 2)),
@@ -259,6 +263,13 @@ class TestForms:
     )
     def test_points_as_users_hold_them(self, cloud):
         assert_diagrams(dt.rips(cloud), SQUARE_BARS)
+
+    @pytest.mark.parametrize("cloud", [random_tensor(100, 3) + 2, random_tensor(100, 512) / 3 + 1])
+    def test_the_diagonal_of_cdist_passes(self, cloud):
+        matrix = torch.cdist(cloud.float(), cloud.float())
+        assert matrix.diagonal().any()
+        found = dt.total_persistence(dt.rips(matrix, metric="precomputed")[0])
+        assert found.item() == pytest.approx(dt.total_persistence(dt.rips(cloud)[0]).item(), 1e-3)
 
     def test_rounding_in_a_matrix_passes(self):
         cloud = random_tensor(200, 8).float()
@@ -276,6 +287,9 @@ class TestRefusals:
             (np.ones(6), "squareform"),
             ([[0, 5], [1, 0]], "not symmetric"),
             ([[0, 5, 1e9], [1, 0, 2], [1e9, 2, 0]], "not symmetric"),
+            ([[0, 5, 1e4], [1, 0, 1e4], [1e4, 1e4, 0]], "not symmetric"),
+            ([[0, -1, 1e4], [-1, 0, 1e4], [1e4, 1e4, 0]], "negative"),
+            ([[3, 1, 1e9], [1, 0, 1e9], [1e9, 1e9, 0]], "diagonal"),
             ([[0, INF], [1, 0]], "not symmetric"),
             ([[0, -1], [-1, 0]], "negative"),
             ([[0, -INF], [-INF, 0]], "negative"),

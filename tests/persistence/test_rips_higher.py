@@ -160,6 +160,11 @@ class TestSparse:
             dt.rips(matrix, metric="precomputed"), [[(0, 1), (0, 1), (0, INF)], [(1, 2)]]
         )
 
+    def test_rounding_passes_as_in_a_dense_matrix(self):
+        matrix = 1 - np.corrcoef(random_tensor(20, 30).repeat(2, 1))
+        expected = [d.numpy() for d in dt.rips(matrix, metric="precomputed")]
+        assert_diagrams(dt.rips(as_sparse(matrix, np.asarray), metric="precomputed"), expected)
+
     def test_a_ragged_list_and_its_gradient(self):
         ends = torch.combinations(torch.arange(7)).T
 
@@ -264,6 +269,10 @@ class TestWeights:
         )
         np.testing.assert_allclose(found, expected, rtol=1e-12)
 
+    def test_distance_to_measure_among_many_copies(self):
+        cloud = np.vstack([np.repeat(SQUARE.numpy(), 500, 0), [[0, -3]]])
+        assert dt.distance_to_measure(cloud, 4, q=1).tolist() == [0] * 2000 + [9 / 4]
+
     def test_duplicates_and_ragged_lists(self):
         clouds = [SQUARE.repeat(2, 1).requires_grad_(), (SQUARE * 1e-200).requires_grad_()]
         weights = dt.distance_to_measure(clouds, 2)
@@ -299,5 +308,5 @@ class TestCycles:
         for item, cloud in enumerate(clouds):
             assert_cycles(h1[item], flag_tree(squareform(pdist(cloud)), 2))
         long = h1.where(h1.lifetime > 0.4)
-        assert (long.cycle[..., 0] >= 0).sum((1, 2)).tolist() == [0, 4]
-        assert torch.equal(dt.Diagram.stack(list(h1)).cycle, h1.cycle)
+        assert (long.cycle_edges[..., 0] >= 0).sum(1).tolist() == [0, 4]
+        assert torch.equal(dt.Diagram.stack(list(h1)).cycle_edges, h1.cycle_edges)

@@ -19,5 +19,5 @@ def test_the_longest_bar_is_drawn_edge_by_edge(d):
 def test_refusals():
     with pytest.raises(ValueError, match="cycles=True"):
         dt.plot.cycle(SQUARE, dt.rips(SQUARE)[1])
-    with pytest.raises(ValueError, match="position 1"):
+    with pytest.raises(IndexError, match="position 1"):
         dt.plot.cycle(SQUARE, dt.rips(SQUARE, cycles=True)[1], 1, ax=Figure().add_subplot())

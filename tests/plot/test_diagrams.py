@@ -15,8 +15,14 @@ def test_each_bar_is_a_point_and_infinite_ones_lie_above_the_rest(ax):
     dt.plot.diagram(dt.rips(SQUARE.clone().requires_grad_()), ax=ax)
     h0, h1 = (points.get_offsets() for points in ax.collections)
     np.testing.assert_allclose(h1, [(1, ROOT2)])
-    assert sorted(h0[:, 1])[:3] == [1, 1, 1]
+    assert h0[0].tolist() == [0, 1]
+    assert np.diff(ax.collections[0].get_sizes()) < 0  # three bars share the first point
     assert ROOT2 < h0[:, 1].max() < ax.get_ylim()[1]
+
+
+def test_the_legend_names_each_diagram_by_its_own_dimension(ax):
+    legend = dt.plot.diagram(dt.rips(SQUARE, 2)[1:], ax=ax).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["$H_{1}$", "$H_{2}$"]
 
 
 def test_each_bar_is_a_line(ax):

@@ -1,5 +1,6 @@
 """Turn what users pass into tensors and numbers, or say what is wrong with it."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Collection, Sequence
@@ -37,13 +38,18 @@ def _from_array_like(value: Any, name: str) -> Tensor:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be rectangular, but its items differ in shape") from error
+    if array.dtype == object and array.ndim > 0:  # as from a table with nullable columns
+        with contextlib.suppress(TypeError, ValueError):
+            array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         raise TypeError(
-            f"{name} must hold real numbers, got {type(value).__name__} of dtype {array.dtype}"
+            f"{name} must hold real numbers in a dense array, got {type(value).__name__}"
+            + (f" of dtype {array.dtype}" if array.ndim else "")
         )
     size = array.itemsize if array.dtype.kind == "f" else 8
     # torch refuses read-only, reversed and byte-swapped arrays; this copies only those.
-    return torch.from_numpy(np.require(array, f"f{min(size, 8)}", ["C", "W", "A"]))
+    array = np.require(array, f"f{min(size, 8)}", ["C", "W", "A"])
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -93,6 +99,8 @@ def integer(value: Any, name: str, *, minimum: int) -> int:
 
 def number(value: Any, name: str, *, minimum: float = -math.inf, strict: bool = False) -> float:
     """A real option of at least `minimum`, or above it if `strict`. It may be inf but not NaN."""
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise TypeError(f"{name} gets no gradient, so it must be a plain number; use .item()")
     if isinstance(value, Tensor | np.ndarray) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

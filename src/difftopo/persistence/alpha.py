@@ -45,7 +45,7 @@ def alpha(
         points: `(..., n, d)` with d at most 8, or a list of clouds of any sizes.
         max_dim: The highest homology dimension; by default d - 1, above which there is none.
         threshold: The largest radius. Classes still alive there never die.
-        cycles: Also find a representative cycle for each H1 bar, as `h1.cycle`.
+        cycles: Also find a representative cycle for each H1 bar, for `h1.cycle(bar)`.
 
     Returns:
         A `Diagram` for each dimension. Its cells are simplices, as indices of points.
@@ -72,7 +72,9 @@ def alpha(
             radii = with_derivatives(radii, _enclosing_radii(clouds.data, cells, radii))
         return radii.unbind(-1)
 
-    return simplex_diagrams(chosen, differentiable, clouds.batch_shape, clouds.dtype)
+    return simplex_diagrams(
+        chosen, differentiable, clouds.batch_shape, max_dim, cycles, clouds.dtype
+    )
 
 
 def _enclosing_radii(points: Tensor, cells: Tensor, radii: Tensor) -> Tensor:

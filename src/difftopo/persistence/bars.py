@@ -94,15 +94,19 @@ def as_diagram(
     dtype: torch.dtype,
     *,
     superlevel: bool = False,
-    cycle: Tensor | None = None,
+    dim: int | None = None,
+    cycle_edges: Tensor | None = None,
 ) -> Diagram:
     """Restore the caller's batch axes and dtype to padded `(batch, bars, ...)` tensors."""
     birth, death, birth_cell, death_cell = (
         x.reshape(*batch_shape, *x.shape[1:])
         for x in (birth.to(dtype), death.to(dtype), birth_cell, death_cell)
     )
-    cycle = None if cycle is None else cycle.reshape(*batch_shape, *cycle.shape[1:])
-    return Diagram(birth, death, birth != death, birth_cell, death_cell, superlevel, cycle)
+    if cycle_edges is not None:
+        cycle_edges = cycle_edges.reshape(*batch_shape, *cycle_edges.shape[1:])
+    return Diagram(
+        birth, death, birth != death, birth_cell, death_cell, superlevel, dim, cycle_edges
+    )
 
 
 def as_rounded(threshold: float, dtype: torch.dtype) -> float:

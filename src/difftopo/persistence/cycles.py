@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from difftopo._runtime.jit import Array, kernel
+from difftopo.persistence.bars import Bars
 from difftopo.persistence.flag.edges import unpack
 from difftopo.persistence.flag.graph import Graph, new_graph, rank_of
 from difftopo.persistence.reduction import Columns, reduce_columns
@@ -20,14 +21,14 @@ def loop_cycles(graph: Graph, edges: Array, triangles: Array, births: Array, sto
     through its birth edge and earlier ones will do, and this takes one with the fewest edges.
     """
     boundaries = Columns(
-        np.arange(0, triangles.size + 1, 3), ranks_around(graph, triangles).ravel()
+        np.arange(0, triangles.size + 1, 3), _ranks_around(graph, triangles).ravel()
     )
     pivots, (starts, rows) = reduce_columns(boundaries, len(edges), stop)
     owners = np.full(len(edges) + 1, -1)
     owners[pivots] = np.arange(len(pivots))
     search = np.full((3, len(graph.starts)), -1)
     cycles = {}
-    for ends, rank in zip(births.tolist(), ranks_around(graph, births)[:, 0], strict=True):
+    for ends, rank in zip(births.tolist(), _ranks_around(graph, births)[:, 0], strict=True):
         if stop[0]:
             break
         if (owner := owners[rank]) >= 0:
@@ -36,6 +37,19 @@ def loop_cycles(graph: Graph, edges: Array, triangles: Array, births: Array, sto
             packed = edges[_shortest_cycle(graph, edges, rank, search)]
         cycles[frozenset(ends)] = np.column_stack([packed & 0xFFFFFFFF, packed >> 32])
     return cycles
+
+
+def flag_cycles(graph: Graph, edges: Array, apexes: Array, bars: Bars, stop: Array) -> Cycles:
+    """`loop_cycles` for a flag complex, given each edge's apex and all bars, however short."""
+    loops = bars.dim == 1
+    deaths = np.ascontiguousarray(bars.cells[loops & (bars.values[:, 1] < np.inf), 1, :3])
+    deaths = deaths[_ranks_around(graph, deaths)[:, 0].argsort(kind="stable")]
+    # Each of these fills just its own edge's loop, so they can all come first.
+    fillers = np.column_stack([edges >> 32, edges & 0xFFFFFFFF, apexes])[apexes >= 0]
+    births = np.ascontiguousarray(
+        bars.cells[loops & (bars.values[:, 0] < bars.values[:, 1]), 0, :2]
+    )
+    return loop_cycles(graph, edges, np.concatenate([fillers, deaths]), births, stop)
 
 
 def listed_cycles(edges: Array, triangles: Array, births: Array, stop: Array) -> Cycles:
@@ -51,20 +65,22 @@ def listed_cycles(edges: Array, triangles: Array, births: Array, stop: Array) ->
 
 
 def padded_cycles(cycles: Sequence[Cycles], birth_cells: Array) -> Array:
-    """`(batch, bars, edges, 2)`, in the order of the padded `(batch, bars, 2)` birth edges."""
-    chosen = [
-        (item, bar, cycles[item][frozenset(birth_cells[item, bar].tolist())])
-        for item, bar in np.argwhere(birth_cells[..., 0] >= 0)
+    """`(batch, edges, 3)` rows of a bar and two vertices, given the `(batch, bars, 2)` births."""
+    items = [
+        [found[frozenset(ends)] for ends in births.tolist() if ends[0] >= 0]
+        for found, births in zip(cycles, birth_cells, strict=True)
     ]
-    longest = max((len(cycle) for *_, cycle in chosen), default=0)
-    result = np.full((*birth_cells.shape[:2], longest, 2), -1, np.int64)
-    for item, bar, cycle in chosen:
-        result[item, bar, : len(cycle)] = cycle
+    longest = max((sum(map(len, item)) for item in items), default=0)
+    result = np.full((len(items), longest, 3), -1, np.int64)
+    for rows, item in zip(result, items, strict=True):
+        if item:
+            bars = np.repeat(np.arange(len(item)), list(map(len, item)))
+            rows[: len(bars)] = np.column_stack([bars, np.concatenate(item)])
     return result
 
 
 @kernel
-def ranks_around(graph: Graph, polygons: Array) -> Array:
+def _ranks_around(graph: Graph, polygons: Array) -> Array:
     """The rank of the edge from each vertex of a row to the next, all the way round."""
     count, corners = polygons.shape
     ranks = np.empty((count, corners), np.int64)

@@ -81,10 +81,17 @@ def _by_tree(points: Array, p: float, nearest: Array, lengths: Array) -> None:
     from scipy.spatial import KDTree
 
     exponent = math.frexp(np.abs(points).max())[1]  # scipy squares lengths
-    tree = KDTree(np.ldexp(points, -exponent), balanced_tree=False)
+    points, k = np.ldexp(points, -exponent), nearest.shape[1]
+    tree = KDTree(points, balanced_tree=False)
     order = tree.indices  # asking in the tree's own order keeps it in cache
-    found, nearest[order] = tree.query(tree.data[order], range(1, nearest.shape[1] + 1), p=p)
-    lengths[order] = np.ldexp(found, exponent)
+    # Copies of a point share one leaf, however many; more than k of them only slow every search.
+    kept, ordered = np.arange(len(points)), points[order]
+    runs = np.append(0, (ordered[1:] != ordered[:-1]).any(1)).cumsum()
+    if (needless := runs[k:] == runs[:-k]).any():
+        kept = np.delete(order, k + np.flatnonzero(needless))
+        tree = KDTree(points[kept], balanced_tree=False)
+    found, indices = tree.query(ordered, range(1, k + 1), p=p)
+    nearest[order], lengths[order] = kept[indices], np.ldexp(found, exponent)
 
 
 @kernel

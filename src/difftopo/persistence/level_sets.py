@@ -120,6 +120,7 @@ def _diagrams(
             batch_shape,
             dtype,
             superlevel=superlevel,
+            dim=k // 2,
         )
         for k in range(0, len(cells), 2)
     )

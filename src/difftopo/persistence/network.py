@@ -87,7 +87,7 @@ def network_distances(
         graph: A symmetric `(..., n, n)` matrix, dense or sparse, in which 0 is "no edge" and the
             diagonal is ignored; a networkx graph, with nodes in its own order; or an edge list of
             rows `(u, v)` or `(u, v, weight)` on the nodes 0, 1, ... A square array is a matrix, so
-            give a very short edge list as tuples.
+            give a very short edge list as a list of tuples. In every form, weight 0 is "no edge".
         distance: One of
 
             - "shortest_unweighted_path": the fewest edges;
@@ -136,7 +136,7 @@ def _distances(adjacency: Tensor, distance: str, steps: int | None) -> Tensor:
     if distance == "diffusion" and n > 0:
         lengths = diffusion_distances(edge_weights(), lengths, steps)
     elif tracked and not summed:
-        lengths = lengths + 0 * given
+        lengths = lengths + 0 * edge_weights()
 
     largest = torch.finfo(result_dtype(adjacency)).max
     if largest < torch.finfo(torch.float64).max:

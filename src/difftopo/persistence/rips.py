@@ -50,7 +50,7 @@ def rips(
         threshold: Leave out all that would enter later. Classes still alive there never die.
         weights: `(..., n)` or a list, not negative, as from `distance_to_measure`. Vertex u then
             enters at 2 w[u], and the edge uv at max(length + w[u] + w[v], 2 w[u], 2 w[v]).
-        cycles: Also find a representative cycle for each H1 bar, as `h1.cycle`.
+        cycles: Also find a representative cycle for each H1 bar, for `h1.cycle(bar)`.
 
     Returns:
         A `Diagram` for each dimension, with the batch shape, dtype and device of `points`. Its
@@ -99,7 +99,9 @@ def rips(
             return EuclideanValues.apply(clouds.data, values, cells, gather).unbind(-1)
         return gather(clouds.data).unbind(-1)
 
-    return simplex_diagrams(chosen, differentiable, clouds.batch_shape, clouds.dtype)
+    return simplex_diagrams(
+        chosen, differentiable, clouds.batch_shape, max_dim, cycles, clouds.dtype
+    )
 
 
 def _as_input(points: CloudsLike, order: float) -> Clouds:

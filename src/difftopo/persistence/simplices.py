@@ -32,7 +32,7 @@ def describe_simplices(data: Tensor, *arguments: Any, extra: int = 0) -> list[Te
     *_, max_dim, cycles, _ = arguments
     tensors = describe_padded(data, range(2 + extra, max_dim + 3 + extra))
     if cycles:
-        tensors.append(tensors[3].new_empty((*tensors[3].shape[:2], dynamic_size(), 2)))
+        tensors.append(tensors[3].new_empty((data.shape[0], dynamic_size(), 3)))
     return tensors
 
 
@@ -40,16 +40,20 @@ def simplex_diagrams(
     chosen: list[Tensor],
     differentiable: Callable[[Tensor, Tensor], Sequence[Tensor]],
     batch_shape: Sequence[int],
+    max_dim: int,
+    cycles: bool,
     dtype: torch.dtype,
 ) -> tuple[Diagram, ...]:
     """The diagrams from an operator's results, given `(values, cells) -> (birth, death)`."""
     diagrams = []
-    for dim in range(len(chosen) // 2):
+    for dim in range(max_dim + 1):
         values, cells = chosen[2 * dim : 2 * dim + 2]
         birth, death = differentiable(values, cells)
         birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1, : dim + 2]
-        cycle = chosen[-1] if dim == 1 and len(chosen) % 2 else None
+        edges = chosen[-1] if cycles and dim == 1 else None
         diagrams.append(
-            as_diagram(birth, death, birth_cell, death_cell, batch_shape, dtype, cycle=cycle)
+            as_diagram(
+                birth, death, birth_cell, death_cell, batch_shape, dtype, dim=dim, cycle_edges=edges
+            )
         )
     return tuple(diagrams)

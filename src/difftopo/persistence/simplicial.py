@@ -43,7 +43,7 @@ def simplicial(
             never enters. For a gudhi `SimplexTree` the order is that of `get_simplices()`, and the
             default is its own filtration.
         max_dim: The highest homology dimension; by default that of the complex.
-        cycles: Also find a representative cycle for each H1 bar, as `h1.cycle`.
+        cycles: Also find a representative cycle for each H1 bar, for `h1.cycle(bar)`.
 
     Returns:
         A `Diagram` for each dimension, differentiable in `values`. Its cells are simplices.
@@ -69,9 +69,10 @@ def lower_star(
 
     Args:
         simplices: As `SimplicialComplex` takes them, or one of those. Faces need not be listed.
-        values: `(..., vertices)`, indexed by vertex. A vertex at inf never enters.
+        values: `(..., vertices)`, indexed by vertex. A vertex at inf never enters, and nor does
+            one that is in no simplex: list an isolated vertex v as `[v]`.
         max_dim: The highest homology dimension; by default that of the complex.
-        cycles: Also find a representative cycle for each H1 bar, as `h1.cycle`.
+        cycles: Also find a representative cycle for each H1 bar, for `h1.cycle(bar)`.
 
     Returns:
         A `Diagram` for each dimension, differentiable in `values`. Its cells are simplices, each
@@ -114,7 +115,7 @@ def _diagrams(
         gathered = flat.gather(1, sources.flatten(1) + 1).view_as(sources)
         return gathered.where(sources >= 0, found).unbind(-1)
 
-    return simplex_diagrams(chosen, differentiable, batch_shape, dtype)
+    return simplex_diagrams(chosen, differentiable, batch_shape, max_dim, cycles, dtype)
 
 
 def _compute(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import as_floats, padded_stack, result_dtype, widened
 from difftopo.persistence.clouds import Clouds
-from difftopo.persistence.matrices import ROUNDING
+from difftopo.persistence.matrices import DIAGONAL_ROUNDING, ROUNDING, typical_length
 
 _LAST_EDGE = 2**62
 
@@ -61,10 +61,11 @@ def _edge_list(matrix: Any, name: str) -> tuple[Tensor, Tensor]:
     rows, columns, values = stored_entries(matrix, name)
     if values.isnan().any():
         raise ValueError(f"{name} contains NaN; a missing edge is one that is not stored")
-    if (values < 0).any():
-        raise ValueError(f"{name} has the negative distance {values.min().item():.6g}")
-    if values[rows == columns].any():
+    typical = typical_length(widened(values[rows != columns]).numpy(force=True))
+    if (values[rows == columns].abs() > DIAGONAL_ROUNDING * typical).any():
         raise ValueError(f"{name} has a non-zero diagonal; give vertex values as weights")
+    if (values[rows != columns] < -ROUNDING * typical).any():
+        raise ValueError(f"{name} has the negative distance {values.min().item():.6g}")
 
     packed = (torch.maximum(rows, columns) << 32 | torch.minimum(rows, columns))[rows != columns]
     packed, order = packed.sort(stable=True)
@@ -72,13 +73,13 @@ def _edge_list(matrix: Any, name: str) -> tuple[Tensor, Tensor]:
     edges, counts = packed.unique_consecutive(return_counts=True)
     last = counts.cumsum(0) - 1
     a, b = values[last], values[last - counts + 1]
-    if (unequal := (a - b).abs() > ROUNDING * torch.minimum(a, b)).any():
+    if (unequal := (a - b).abs() > ROUNDING * (typical + torch.minimum(a, b))).any():
         u, v = divmod(int(edges[unequal][0]), 2**32)
         raise ValueError(
             f"{name} is not symmetric: [{u}, {v}] and [{v}, {u}] differ; "
             "store each edge once, or twice with one length"
         )
-    lengths = a / 2 + b / 2
+    lengths = (a / 2 + b / 2).clamp(min=0)
     return torch.cat([edges, edges.new_tensor([_LAST_EDGE])]), torch.cat(
         [lengths, lengths.new_tensor([torch.inf])]
     )

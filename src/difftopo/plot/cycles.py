@@ -39,25 +39,23 @@ def cycle(
         '4 to 5'
     """
     check_diagram(diagram, "diagram")
-    if diagram.cycle is None:
-        raise ValueError("diagram has no cycles; pass the H1 of a call with cycles=True")
-    if diagram.batch_shape:
-        raise ValueError("diagram is a batch; pick one first, as in diagram[0]")
+    if diagram.cycle_edges is None or diagram.batch_shape:
+        raise ValueError("diagram must be one H1 diagram, not a batch, of a call with cycles=True")
     positions = widened(as_floats(points, "points")).numpy(force=True)
     if positions.ndim != 2 or positions.shape[1] not in (2, 3):
         raise ValueError(f"points must have shape (n, 2) or (n, 3), got {positions.shape}")
-    cycles = diagram.cycle.numpy(force=True)
-    if cycles.max(initial=-1) >= len(positions):
-        raise ValueError(f"points has {len(positions)} rows, but a cycle visits {cycles.max()}")
+    if (diagram.cycle_edges[:, 1:] >= len(positions)).any():
+        raise ValueError(f"points has only {len(positions)} rows, fewer than the cycles visit")
     if bars is None:
         bars = [int(diagram.lifetime.argmax())] if diagram.count else []
 
-    ax = axes_or_new(ax, projection="3d" if positions.shape[1] == 3 else None)
+    spatial = positions.shape[1] == 3
+    ax = axes_or_new(ax, projection="3d" if spatial else None)
+    if spatial != (ax.name == "3d"):
+        raise ValueError("ax must be 3-D exactly when points is; pass projection='3d' to make one")
     ax.scatter(*positions.T, color="0.6", marker=".", linewidths=0)
     for bar in np.atleast_1d(bars).tolist():
-        if not (-len(cycles) <= bar < len(cycles) and diagram.mask[bar]):
-            raise ValueError(f"bars names position {bar}, where the diagram has no bar")
-        segments = positions[cycles[bar][cycles[bar, :, 0] >= 0]].astype(float)
+        segments = positions[diagram.cycle(bar).numpy(force=True)].astype(float)
         broken = np.pad(segments, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
         label = f"{diagram.birth[bar].item():.3g} to {diagram.death[bar].item():.3g}"
         ax.plot(*np.concatenate(broken).T, label=label)

@@ -32,9 +32,11 @@ def diagram(
 ) -> Axes:
     """Draw each bar as the point (birth, death). Those that never die lie on a dashed line.
 
+    A larger point stands for several equal bars. To compare diagrams, give them in one call.
+
     Args:
         diagrams: One diagram without batch axes, or several, as `rips` returns them.
-        labels: For the legend. By default several diagrams are H0, H1 and so on.
+        labels: For the legend. By default, the dimensions if they differ.
         ax: Where to draw.
 
     Example:
@@ -48,12 +50,16 @@ def diagram(
     if layout.infinity is not None:
         ax.axhline(layout.infinity, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
         ax.annotate("∞", (0.97, layout.infinity), xycoords=ax.get_yaxis_transform(), ha="right")
-    for k, (pairs, label) in enumerate(zip(layout.pairs, layout.labels, strict=True)):
-        ax.scatter(
-            pairs[:, 0], pairs[:, 1], s=18, color=f"C{k}", alpha=0.8, linewidths=0, label=label
-        )
+    for pairs, label in zip(layout.pairs, layout.labels, strict=True):
+        points, copies = np.unique(pairs, axis=0, return_counts=True)
+        sizes = 18 * (1 + np.log2(copies))
+        ax.scatter(points[:, 0], points[:, 1], s=sizes, alpha=0.8, linewidths=0, label=label)
     ax.set(xlim=layout.limits, ylim=layout.limits, xlabel="birth", ylabel="death", aspect="equal")
-    _legend(ax, layout)
+    _legend(
+        ax,
+        layout,
+        "upper left" if any((p[:, 1] < p[:, 0]).any() for p in layout.pairs) else "lower right",
+    )
     return ax
 
 
@@ -67,7 +73,7 @@ def barcode(
 
     Args:
         diagrams: One diagram without batch axes, or several, as `rips` returns them.
-        labels: For the legend. By default several diagrams are H0, H1 and so on.
+        labels: For the legend. By default, the dimensions if they differ.
         ax: Where to draw.
 
     Example:
@@ -88,7 +94,7 @@ def barcode(
         ax.axvline(layout.infinity, color="0.6", linewidth=0.8, linestyle="--")
         ax.annotate("∞", (layout.infinity, 0.02), xycoords=ax.get_xaxis_transform())
     ax.set(xlim=layout.limits, yticks=[], xlabel="filtration value")
-    _legend(ax, layout)
+    _legend(ax, layout, "center right")
     return ax
 
 
@@ -100,7 +106,9 @@ def lay_out(diagrams: Diagram | Sequence[Diagram], labels: Sequence[str] | None)
     pairs = [item.numpy().astype(np.float64) for item in several]
     if labels is not None and (isinstance(labels, str) or len(labels) != len(pairs)):
         raise ValueError(f"labels must be a list of {len(pairs)}, one a diagram, got {labels!r}")
-    default = [f"$H_{{{k}}}$" if len(pairs) > 1 else "" for k in range(len(pairs))]
+    dims = [item.dim for item in several]
+    named = len(dims) > 1 and None not in dims and len(set(dims)) == len(dims)
+    default = [f"$H_{{{dim}}}$" if named else "" for dim in dims]
 
     values = np.concatenate([np.empty(0), *(p.ravel() for p in pairs)])
     finite = values[np.isfinite(values)]
@@ -119,6 +127,6 @@ def lay_out(diagrams: Diagram | Sequence[Diagram], labels: Sequence[str] | None)
     )
 
 
-def _legend(ax: Axes, layout: Layout) -> None:
+def _legend(ax: Axes, layout: Layout, place: Any) -> None:
     if any(layout.labels):
-        ax.legend(frameon=False)
+        ax.legend(loc=place, framealpha=0.9)

@@ -90,10 +90,10 @@ def _by_size(simplices: Any) -> dict[int, tuple[Array, Array]]:
                 rows[len(item)].append(tuple(item))
                 places[len(item)].append(count)
                 count += 1
-    except TypeError as error:
+        for size in rows:
+            blocks[size].append((np.array(rows[size]), np.array(places[size])))
+    except (TypeError, ValueError) as error:
         raise TypeError("simplices must be lists of vertices, such as [[0, 1], [2]]") from error
-    for size in rows:
-        blocks[size].append((np.array(rows[size]), np.array(places[size])))
     return {
         size: (
             _checked(np.concatenate([x for x, _ in parts])),

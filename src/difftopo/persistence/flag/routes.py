@@ -13,7 +13,7 @@ import numpy as np
 from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.threads import map_chunks
 from difftopo.persistence.bars import Bars
-from difftopo.persistence.cycles import Cycles, loop_cycles, ranks_around
+from difftopo.persistence.cycles import Cycles, flag_cycles
 from difftopo.persistence.distances import PRECOMPUTED
 from difftopo.persistence.flag.components import component_bars
 from difftopo.persistence.flag.dense import low_bars, matrix_edges
@@ -46,7 +46,7 @@ def flag_bars(batch: Batch) -> tuple[list[Bars], list[Cycles]]:
     data, edges, sizes, births, p, threshold, max_dim, cycles = batch
     low = max_dim <= 1 and not cycles and edges is None
     large = np.flatnonzero(sizes > _SMALL).tolist() if edges is None else []
-    spread = {item for item in large if _is_spread(batch, item, low)}
+    spread = {item for item in large if _plan_without_matrix(batch, item, low)}
 
     def job(start: int, end: int, stop: Array) -> list[tuple[list[Bars], Cycles]]:
         def from_matrices(first: int, last: int) -> tuple[list[Bars], Cycles]:
@@ -75,8 +75,8 @@ def flag_bars(batch: Batch) -> tuple[list[Bars], list[Cycles]]:
     return [table for tables, _ in results for table in tables], [found for _, found in results]
 
 
-def _is_spread(batch: Batch, item: int, low: bool) -> bool:
-    """Whether to do without the item's matrix. Refuses an item that is too large for its route."""
+def _plan_without_matrix(batch: Batch, item: int, low: bool) -> bool:
+    """Decide whether to do without the item's matrix, or refuse it if neither route can take it."""
     n = int(batch.sizes[item])
     limited = batch.threshold < math.inf or (batch.p == PRECOMPUTED and not low)
     share = (
@@ -112,7 +112,13 @@ def _from_edges(batch: Batch, item: int, spread: bool, stop: Array) -> tuple[lis
         _check_edge_count(len(edges))
         lengths, edges = _in_order(lengths, edges, births, threshold)
     else:
-        lengths, edges = matrix_edges(data, births, batch.p, threshold, stop)
+        last = threshold
+        if batch.max_dim == 1:  # here only for the cycles, which need no edge after the last event
+            one = slice(item, item + 1)
+            items = (batch.data[one], batch.sizes[one], batch.births[one])
+            events = low_bars(*items, item, batch.p, threshold, True, stop).values
+            last = min(threshold, float(events[events < np.inf].max(initial=0)))
+        lengths, edges = matrix_edges(data, births, batch.p, last, stop)
 
     width = max(3, batch.max_dim + 2)
     h0, closes = component_bars(births, lengths, edges, threshold, item, width)
@@ -123,14 +129,7 @@ def _from_edges(batch: Batch, item: int, spread: bool, stop: Array) -> tuple[lis
     if not batch.cycles or stop[0]:
         return [h0, bars], {}
 
-    loops = bars.cells[bars.dim == 1]
-    deaths = np.ascontiguousarray(loops[loops[:, 1, 0] >= 0, 1, :3])
-    deaths = deaths[ranks_around(graph, deaths)[:, 0].argsort(kind="stable")]
-    fillers = np.column_stack([edges >> 32, edges & 0xFFFFFFFF, apexes])[apexes >= 0]
-    lasting = np.ascontiguousarray(
-        bars.cells[(bars.dim == 1) & (bars.values[:, 0] < bars.values[:, 1]), 0, :2]
-    )
-    return [h0, bars], loop_cycles(graph, edges, np.concatenate([fillers, deaths]), lasting, stop)
+    return [h0, bars], flag_cycles(graph, edges, apexes, bars, stop)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """A weighted graph, in any of the forms that users hold, as a dense adjacency matrix."""
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def is_graph_list(graph: Any) -> bool:
     """Whether this is a list of graphs, rather than the rows or the edges of one."""
     if not isinstance(graph, list | tuple) or not graph:
         return False
-    return _is_networkx(graph[0]) or is_table(graph[0])
+    return _is_networkx(graph[0]) or _is_edge_view(graph[0]) or is_table(graph[0])
 
 
 def as_adjacency(graph: Any, weights: TensorLike | None) -> Tensor:
@@ -29,17 +30,21 @@ def as_adjacency(graph: Any, weights: TensorLike | None) -> Tensor:
         if weights is not None:
             raise TypeError("weights goes with an edge list; this graph carries its own")
         _check_size(len(graph) if _is_networkx(graph) else graph.shape[-1])
-        if _is_networkx(graph):
-            graph = sys.modules["networkx"].to_numpy_array(graph)
-        else:
+        if not _is_networkx(graph):
             graph = graph.to_dense() if isinstance(graph, Tensor) else graph.toarray()
+        elif graph.is_multigraph() and len(set(graph.edges())) < graph.number_of_edges():
+            raise ValueError("graph has parallel edges; merge each set into one edge first")
+        else:
+            graph = sys.modules["networkx"].to_numpy_array(graph)
+    elif _is_edge_view(graph):
+        return as_adjacency([_plain_edge(edge) for edge in graph], weights)
     elif weights is not None or _is_edge_list(graph):
         return _from_edges(as_floats(graph, "graph"), weights)
     matrix = as_floats(graph, "graph")
     if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
         raise ValueError(
             "graph must be a square adjacency matrix (..., n, n), or an edge list of rows (u, v) "
-            f"or (u, v, weight), got shape {tuple(matrix.shape)}"
+            f"or (u, v, weight), got shape {tuple(matrix.shape)}; transpose a (2, m) edge index"
         )
     _check_size(matrix.shape[-1])
     return matrix
@@ -47,6 +52,7 @@ def as_adjacency(graph: Any, weights: TensorLike | None) -> Tensor:
 
 def check_weights(matrices: Array) -> None:
     """Refuse `(batch, n, n)` weights that are not those of an undirected graph."""
+    matrices = np.where(np.eye(matrices.shape[-1], dtype=bool), 0, matrices)
     if not ((matrices >= 0) & (matrices < np.inf)).all():
         fault = "NaN" if np.isnan(matrices).any() else "a negative or infinite weight"
         raise ValueError(f"graph contains {fault}; a missing edge has weight 0")
@@ -67,8 +73,19 @@ def _is_networkx(graph: Any) -> bool:
     return networkx is not None and isinstance(graph, networkx.Graph)
 
 
+def _is_edge_view(graph: Any) -> bool:
+    """Whether this is a set of edges, or networkx's `G.edges`."""
+    plain = isinstance(graph, list | tuple | str) or hasattr(graph, "shape")
+    return isinstance(graph, Collection) and not plain
+
+
+def _plain_edge(edge: Any) -> Any:
+    has_attributes = isinstance(edge, tuple) and edge and isinstance(edge[-1], dict)
+    return (*edge[:2], edge[-1].get("weight", 1)) if has_attributes else edge
+
+
 def _is_edge_list(graph: Any) -> bool:
-    if isinstance(graph, list | tuple) and graph and isinstance(graph[0], tuple):
+    if isinstance(graph, list) and graph and isinstance(graph[0], tuple):
         return len(graph[0]) in (2, 3)
     shape = as_floats(graph, "graph").shape
     return len(shape) == 2 and shape[1] in (2, 3) and shape[0] != shape[1]
@@ -84,23 +101,24 @@ def _from_edges(rows: Tensor, weights: TensorLike | None) -> Tensor:
             )
     else:
         values = rows[:, 2] if rows.shape[1] == 3 else torch.ones_like(rows[:, 0])
-    ends = rows[:, :2].numpy(force=True)
+    ends = rows[:, :2].detach().to(values.device)
     if not ((ends >= 0) & (ends % 1 == 0)).all():
         raise ValueError("graph, as an edge list, must name its nodes by integers from 0 up")
-    n = int(ends.max(initial=-1)) + 1
+    n = int(ends.max()) + 1 if len(ends) else 0
     _check_size(n)
-    u, v = ends.astype(np.int64).T
-    places, repeats = np.unique(u * n + v, return_counts=True)
+    u, v = ends.long().unbind(-1)
+    places, repeats = torch.unique(u * n + v, return_counts=True)
     if (repeats > 1).any():
         edge = divmod(int(places[repeats.argmax()]), n)
         raise ValueError(f"graph lists the edge {edge} more than once; add up its weights first")
     # An edge that is listed both ways keeps both entries, whose agreement is checked later.
-    one_way = np.flatnonzero(~np.isin(v * n + u, places))
-    entries = np.concatenate([u * n + v, (v * n + u)[one_way]])
-    values = torch.cat([values, values[..., torch.from_numpy(one_way)]], -1)
-    matrix = values.new_zeros(*values.shape[:-1], n * n)
-    return matrix.index_add(-1, torch.from_numpy(entries).to(values.device), values).unflatten(
-        -1, (n, n)
+    one_way = (~torch.isin(v * n + u, places)).nonzero()[:, 0]
+    entries = torch.cat([u * n + v, (v * n + u)[one_way]])
+    values = torch.cat([values, values[..., one_way]], -1)
+    return (
+        values.new_zeros(*values.shape[:-1], n * n)
+        .index_add(-1, entries, values)
+        .unflatten(-1, (n, n))
     )
 
 

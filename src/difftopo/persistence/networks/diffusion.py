@@ -33,6 +33,8 @@ def diffusion_distances(weights: Tensor, hops: Tensor, steps: int | None) -> Ten
     apart = distances > _RESOLUTION
     if is_tracked(rows):
         # The product formula cancels too much to give the values, but is cheap to differentiate.
+        # Long walks leave the rows of a component nearly equal, so first take off what they share.
+        rows = rows - rows.detach().take_along_dim(connected.byte().argmax(-1, keepdim=True), 1)
         products = rows @ rows.mT
         squares = products.diagonal(dim1=-2, dim2=-1)
         squares = with_derivatives(
