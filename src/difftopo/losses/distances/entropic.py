@@ -112,7 +112,7 @@ def _compute(
     # Small problems are all Python, which one thread runs fastest and Ctrl-C can stop anyway.
     seconds = math.inf if a.shape[1] * b.shape[1] > 5000 else 0
     found = list(chain(*map_chunks(job, len(index), seconds=seconds)))
-    n, m = np.max([(1, 1), *(x.plan.shape for x in found)], axis=0)
+    n, m = np.max([(2, 2), *(x.plan.shape for x in found)], axis=0)
     distances, blurs, plans = (
         np.empty(len(found)),
         np.empty(len(found)),
@@ -175,8 +175,8 @@ def _describe(
     a: Tensor, b: Tensor, index: Tensor, order: float, ground: float, blur: float, with_plans: bool
 ) -> list[Tensor]:
     batch, n, m = index.shape[:2], dynamic_size(), dynamic_size()
-    torch._check(n > 0)
-    torch._check(m > 0)
+    torch._check(n > 1)  # inductor must know this to lay out a matrix product
+    torch._check(m > 1)
     values = [a.new_empty((*batch, *shape), dtype=torch.float64) for shape in ((), (), (n, m))]
     return [*values, index.new_empty((*batch, n)), index.new_empty((*batch, m))]
 
