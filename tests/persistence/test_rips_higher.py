@@ -11,7 +11,7 @@ import scipy.sparse
 import torch
 from gudhi.dtm_rips_complex import DTMRipsComplex
 from gudhi.point_cloud.dtm import DistanceToMeasure
-from gudhi.sklearn import RipsPersistence
+from gudhi.sklearn.rips_persistence import RipsPersistence
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist, squareform

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from gudhi.sklearn import RipsPersistence
+from gudhi.sklearn.rips_persistence import RipsPersistence
 from scipy.spatial.distance import pdist, squareform
 
 import difftopo as dt
