@@ -1,0 +1,87 @@
+"""Well-known dynamical systems as plain torch functions of one state, and presets for them."""
+
+from difftopo.dynamics.systems.coupled import (
+    coupled_rosslers,
+    kuramoto,
+    lorenz96,
+    lorenz_driven_rossler,
+)
+from difftopo.dynamics.systems.driven import (
+    brusselator,
+    duffing,
+    duffing_van_der_pol,
+    rayleigh_duffing,
+    shaw_van_der_pol,
+    ueda,
+    van_der_pol,
+)
+from difftopo.dynamics.systems.flows import (
+    act,
+    burke_shaw,
+    chen,
+    chua,
+    complex_butterfly,
+    diffusionless_lorenz,
+    double_scroll,
+    hadley,
+    halvorsen,
+    lorenz,
+    moore_spiegel,
+    rabinovich_fabrikant,
+    rigid_body,
+    rossler,
+    rucklidge,
+    simplest_cubic,
+    simplest_piecewise_linear,
+    thomas,
+    windmi,
+)
+from difftopo.dynamics.systems.maps import henon, logistic
+from difftopo.dynamics.systems.metabolism import three_protein_yeast, yeast
+from difftopo.dynamics.systems.pendulums import double_pendulum, driven_pendulum, magnetic_pendulum
+from difftopo.dynamics.systems.presets import PRESETS, Preset, preset
+from difftopo.dynamics.systems.thruster import hall_thruster
+
+__all__ = [
+    "PRESETS",
+    "Preset",
+    "act",
+    "brusselator",
+    "burke_shaw",
+    "chen",
+    "chua",
+    "complex_butterfly",
+    "coupled_rosslers",
+    "diffusionless_lorenz",
+    "double_pendulum",
+    "double_scroll",
+    "driven_pendulum",
+    "duffing",
+    "duffing_van_der_pol",
+    "hadley",
+    "hall_thruster",
+    "halvorsen",
+    "henon",
+    "kuramoto",
+    "logistic",
+    "lorenz",
+    "lorenz96",
+    "lorenz_driven_rossler",
+    "magnetic_pendulum",
+    "moore_spiegel",
+    "preset",
+    "rabinovich_fabrikant",
+    "rayleigh_duffing",
+    "rigid_body",
+    "rossler",
+    "rucklidge",
+    "shaw_van_der_pol",
+    "simplest_cubic",
+    "simplest_piecewise_linear",
+    "thomas",
+    "three_protein_yeast",
+    "ueda",
+    "van_der_pol",
+    "windmi",
+    "yeast",
+]

@@ -1,0 +1,228 @@
+"""Parameters, starts and sampling for which each system's behaviour is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike, choice
+from difftopo.dynamics.problem import Field
+from difftopo.dynamics.simulation import Simulator
+from difftopo.dynamics.systems import coupled, driven, flows, maps, metabolism, pendulums, thruster
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A system in one regime.
+
+    Attributes:
+        f: The equations.
+        behaviour: "steady", "periodic", "quasi-periodic" or "chaotic".
+        params: The arguments of `f` that set it.
+        y0: A start that leads to it.
+        duration: Of the run, transient included.
+        rate: Samples for each unit of time.
+        keep: How many samples at the end show the behaviour.
+        options: What `Simulator` must be told about `f`.
+    """
+
+    f: Field
+    behaviour: str
+    params: Mapping[str, float]
+    y0: tuple[float, ...]
+    duration: float
+    rate: float
+    keep: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def t(self) -> Tensor:
+        """The sample times of the whole run, from 0."""
+        return torch.arange(round(self.duration * self.rate) + 1, dtype=torch.float64) / self.rate
+
+    def simulator(self, **options: Any) -> Simulator:
+        """A `Simulator` of `f`, with any further options."""
+        return Simulator(self.f, **{**self.options, **options})
+
+    def simulate(self, **params: TensorLike) -> Tensor:
+        """The `(..., keep, d)` states after the transient, with any parameters changed."""
+        times = self.t
+        times = torch.cat([times[:1], times[-self.keep :]])
+        return self.simulator()(self.y0, times, params={**self.params, **params})[..., 1:, :]
+
+
+def preset(system: str, behaviour: str) -> Preset:
+    """The preset of the system with this name for this behaviour. `PRESETS` lists them all.
+
+    >>> found = preset("rossler", "periodic")
+    >>> dict(found.params), found.simulate().shape
+    ({'a': 0.1, 'c': 14}, torch.Size([2500, 3]))
+    """
+    choice(system, "system", dict.fromkeys(name for name, _ in PRESETS))
+    choice(behaviour, f"behaviour of {system}", [kind for name, kind in PRESETS if name == system])
+    return PRESETS[system, behaviour]
+
+
+def _regimes(
+    f: Field,
+    y0: tuple[float, ...],
+    sampling: tuple[float, float, int],
+    knob: str,
+    fixed: Mapping[str, float] | None = None,
+    options: Mapping[str, Any] | None = None,
+    **values: float,
+) -> list[Preset]:
+    """A preset for each named behaviour, which differ in the value of one parameter."""
+    return [
+        Preset(
+            f,
+            behaviour.replace("_", "-"),
+            {knob: value, **(fixed or {})},
+            y0,
+            *sampling,
+            options or {},
+        )
+        for behaviour, value in values.items()
+    ]
+
+
+def _delayed(f: Field, behaviour: str, proteins: int, tau: float, total: float) -> Preset:
+    options = {"delays": ["tau"], "history": [0.0] * (proteins + 1)}
+    start = (10.0,) * proteins + (0.0,)
+    return Preset(f, behaviour, {"tau": tau, "total": total}, start, 4000, 10, 1000, options)
+
+
+_MAP = {"discrete": True}
+# The sampling is the duration, the rate and the number of samples kept.
+_ALL = [
+    *_regimes(
+        flows.lorenz, (1e-10, 0, 1), (100, 100, 2000), "rho", steady=10, periodic=100, chaotic=105
+    ),
+    *_regimes(
+        flows.rossler, (-0.4, 0.6, 1), (1000, 15, 2500), "a", {"c": 14}, periodic=0.1, chaotic=0.15
+    ),
+    *_regimes(
+        flows.diffusionless_lorenz,
+        (1, -1, 0.01),
+        (1000, 40, 10000),
+        "r",
+        periodic=0.25,
+        chaotic=0.4,
+    ),
+    *_regimes(
+        flows.complex_butterfly, (0.2, 0, 0), (1000, 10, 5000), "a", periodic=0.15, chaotic=0.55
+    ),
+    *_regimes(flows.chen, (-10, 0, 37), (500, 200, 3000), "a", periodic=30, chaotic=35),
+    *_regimes(flows.hadley, (-10, 0, 37), (500, 50, 4000), "a", periodic=0.3, chaotic=0.25),
+    *_regimes(flows.act, (0.5, 0, 0), (500, 50, 4000), "alpha", periodic=2.5, chaotic=2),
+    *_regimes(
+        flows.rabinovich_fabrikant,
+        (-1, 0, 0.5),
+        (500, 30, 3000),
+        "alpha",
+        periodic=1.16,
+        chaotic=1.13,
+    ),
+    *_regimes(flows.rigid_body, (0.2, 0.2, 0.2), (500, 100, 3000), "a", periodic=5.3, chaotic=5),
+    *_regimes(flows.moore_spiegel, (0.2, 0.2, 0.2), (500, 100, 5000), "a", periodic=7.8, chaotic=6),
+    *_regimes(flows.thomas, (0.1, 0, 0), (1000, 10, 5000), "b", periodic=0.17, chaotic=0.18),
+    *_regimes(flows.halvorsen, (-5, 0, 0), (200, 200, 5000), "a", periodic=1.85, chaotic=1.45),
+    *_regimes(flows.burke_shaw, (0.6, 0, 0), (500, 200, 5000), "s", periodic=12, chaotic=10),
+    *_regimes(flows.rucklidge, (1, 0, 4.5), (1000, 50, 5000), "k", periodic=1.1, chaotic=1.6),
+    *_regimes(flows.windmi, (1, 0, 4.5), (1000, 20, 5000), "a", periodic=0.9, chaotic=0.8),
+    *_regimes(
+        flows.simplest_cubic, (0, 0.96, 0), (1000, 20, 5000), "a", periodic=2.11, chaotic=2.05
+    ),
+    *_regimes(
+        flows.simplest_piecewise_linear,
+        (0, -0.7, 0),
+        (1000, 40, 5000),
+        "a",
+        periodic=0.7,
+        chaotic=0.6,
+    ),
+    *_regimes(flows.double_scroll, (0.01, 0.01, 0), (1000, 20, 5000), "a", periodic=1, chaotic=0.8),
+    *_regimes(flows.chua, (1, 0, 0), (200, 50, 4000), "alpha", periodic=10.8, chaotic=12.8),
+    *_regimes(driven.van_der_pol, (-1.9, 0), (300, 40, 5000), "mu", periodic=2.9, chaotic=3),
+    *_regimes(
+        driven.shaw_van_der_pol, (1.3, 0), (500, 25, 5000), "omega", periodic=1.4, chaotic=1.8
+    ),
+    *_regimes(
+        driven.brusselator,
+        (0.3, 2),
+        (500, 20, 5000),
+        "omega",
+        periodic=1.1,
+        quasi_periodic=1,
+        chaotic=0.8,
+    ),
+    *_regimes(driven.ueda, (2.5, 0), (500, 50, 5000), "omega", periodic=1.2, chaotic=1),
+    *_regimes(driven.duffing, (0.2, 0), (500, 20, 5000), "omega", periodic=1.1, chaotic=1),
+    *_regimes(
+        driven.duffing_van_der_pol, (0.2, -0.2), (500, 20, 5000), "omega", periodic=1.3, chaotic=1.2
+    ),
+    *_regimes(
+        driven.rayleigh_duffing, (0.3, 0), (500, 20, 5000), "omega", periodic=1.4, chaotic=1.2
+    ),
+    *_regimes(pendulums.driven_pendulum, (0, 0), (300, 50, 5000), "omega", periodic=1, chaotic=2),
+    *_regimes(
+        pendulums.magnetic_pendulum,
+        (0, 0),
+        (100, 200, 5000),
+        "amplitude",
+        periodic=0.022,
+        chaotic=0.021,
+    ),
+    Preset(pendulums.double_pendulum, "quasi-periodic", {}, (0.4, 0.6, 1, 1), 100, 100, 5000),
+    Preset(pendulums.double_pendulum, "chaotic", {}, (0, 3, 0, 0), 100, 100, 5000),
+    *_regimes(
+        coupled.coupled_rosslers,
+        (-0.4, 0.6, 5.8, 0.8, -2, -4),
+        (1000, 10, 1500),
+        "coupling",
+        chaotic=0.3,
+    ),
+    *_regimes(
+        coupled.lorenz_driven_rossler, (0.1, 0.1, 0.1, 1, 1, 1), (500, 50, 15000), "a", chaotic=0.25
+    ),
+    *_regimes(
+        coupled.lorenz96,
+        (1.01,) + (1,) * 9,
+        (300, 20, 2000),
+        "forcing",
+        steady=0.5,
+        periodic=2,
+        chaotic=8,
+    ),
+    *_regimes(
+        coupled.kuramoto,
+        (0, 1, 2, 3, 4, 5),
+        (1000, 10, 2000),
+        "coupling",
+        quasi_periodic=0,
+        chaotic=0.6,
+    ),
+    *_regimes(
+        thruster.hall_thruster, (1e17, 4e18), (0.01, 1e6, 500), "gamma", steady=0.02, periodic=0.04
+    ),
+    *_regimes(
+        maps.logistic,
+        (0.3,),
+        (2000, 1, 1000),
+        "r",
+        None,
+        _MAP,
+        steady=2.8,
+        periodic=3.5,
+        chaotic=3.9,
+    ),
+    *_regimes(
+        maps.henon, (0, 0), (2000, 1, 1000), "a", None, _MAP, steady=0.2, periodic=1, chaotic=1.4
+    ),
+    _delayed(metabolism.yeast, "steady", 1, tau=5, total=50),
+    _delayed(metabolism.yeast, "periodic", 1, tau=12, total=50),
+    _delayed(metabolism.three_protein_yeast, "periodic", 3, tau=5.7, total=100),
+]
+PRESETS = {(entry.f.__name__, entry.behaviour): entry for entry in _ALL}
