@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import matplotlib
@@ -6,6 +7,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+# A shell starts background jobs with Ctrl-C ignored, which would hang the tests that press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

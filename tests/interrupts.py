@@ -12,7 +12,6 @@ def assert_interruptible(call, *, after=0.5):
     before = set(threading.enumerate())
     main = threading.main_thread().ident
     timer = threading.Timer(after, signal.pthread_kill, (main, signal.SIGINT))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
     start = time.monotonic()
     timer.start()
     try:
@@ -20,7 +19,6 @@ def assert_interruptible(call, *, after=0.5):
             call()
     finally:
         timer.cancel()
-        signal.signal(signal.SIGINT, previous)
     for worker in set(threading.enumerate()) - before:
         worker.join()
     # Not a speed test: left alone, each call that is given here would take far longer.
