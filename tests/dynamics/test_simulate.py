@@ -44,7 +44,7 @@ def test_lorenz_agrees_with_scipy_between_steps(simulate):
 def test_error_follows_the_tolerance():
     t = torch.linspace(0, 10, 777, dtype=torch.float64)
     for rtol in (1e-4, 1e-7, 1e-10, 1e-13):
-        states = dt.simulate(lambda t, y: y * torch.cos(3 * t), [1.0], t, rtol=rtol)
+        states = dt.simulate(lambda t, y: y * torch.cos(3 * t), [1.0], t, rtol=rtol, max_step=1)
         error = (states[:, 0] - torch.exp(torch.sin(3 * t) / 3)).abs().max()
         assert rtol / 100 < error < 100 * rtol
 

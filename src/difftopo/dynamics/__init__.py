@@ -1,7 +1,7 @@
 """Dynamical systems: differentiable simulation, Lyapunov exponents and well-known flows."""
 
 from difftopo.dynamics import systems
-from difftopo.dynamics.lyapunov import lyapunov_exponent
+from difftopo.dynamics.lyapunov import lyapunov_exponent, lyapunov_spectrum
 from difftopo.dynamics.simulation import FallbackWarning, Simulator, simulate
 from difftopo.dynamics.stepping import SimulationError
 
@@ -10,6 +10,7 @@ __all__ = [
     "SimulationError",
     "Simulator",
     "lyapunov_exponent",
+    "lyapunov_spectrum",
     "simulate",
     "systems",
 ]

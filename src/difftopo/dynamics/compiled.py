@@ -1,6 +1,5 @@
-"""Integrate a batch with machine code on the host, and connect the result to autograd."""
+"""Connect the compiled integrators to torch and its autograd."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,36 +9,10 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.jit import Array
-from difftopo._runtime.threads import map_chunks
-from difftopo.dynamics.integrator import Control, Entry, backpropagate, integrate
-from difftopo.dynamics.problem import Problem, irregular, transforms_active
-from difftopo.dynamics.stepping import Outcome, SimulationError, Stepping
-from difftopo.dynamics.tableaux import TABLEAUX, Tableau
+from difftopo.dynamics.batch import Batch
+from difftopo.dynamics.problem import Problem, transforms_active
+from difftopo.dynamics.stepping import SimulationError, Stepping
 from difftopo.dynamics.tracing.program import Program
-
-_TYPICAL_STEPS = 1000
-_UNINTERRUPTED = 0.1  # seconds that a solve may hold the calling thread, deaf to Ctrl-C
-
-
-@dataclass
-class _Job:
-    """One batch; the largest gradient of each input; a tape of rows (t, y) for each trajectory."""
-
-    program: Program
-    times: Array
-    stepping: Stepping
-    batch: tuple[int, ...]
-    limits: Array | float = math.inf
-    tapes: Sequence[Array] = ()
-
-    @property
-    def method(self) -> tuple[Entry, Tableau]:
-        entry = Entry(*(self.program.code.addresses.get(name, 0) for name in Entry._fields))
-        return entry, TABLEAUX[self.stepping.method]
-
-    @property
-    def step_seconds(self) -> float:
-        return 2e-7 + 1e-8 * self.program.operations
 
 
 def solve(
@@ -47,18 +20,26 @@ def solve(
 ) -> Tensor:
     """The states `(rows, times, d)`, differentiable once."""
     inputs = _gather(problem, captured)
-    job = _Job(program, problem.times, stepping, problem.batch, _limits(problem, captured))
-    taped = inputs.requires_grad or transforms_active()
-    return _Solve.apply(inputs, job, problem.y0.shape[1], taped)[0]
+    job = _Job(Batch.of(program, problem, stepping), _limits(problem, captured))
+    return _Solve.apply(inputs, job, inputs.requires_grad or transforms_active())[0]
 
 
 def log_growth(
-    program: Program, captured: Sequence[Tensor], problem: Problem, stepping: Stepping
-) -> Array:
-    """The logarithm of the length of a tangent vector at each time, `(rows, times)`."""
-    job = _Job(program, problem.times, stepping, problem.batch)
-    inputs = _gather(problem, captured).numpy(force=True)
-    return _run(job, inputs, problem.y0.shape[1], growth=True)[..., -1]
+    program: Program, captured: Sequence[Tensor], problem: Problem, stepping: Stepping, count: int
+) -> tuple[Array, Array]:
+    """The states, and how much `count` orthogonal probes grew in each gap between outputs."""
+    batch = Batch.of(program, problem, stepping, exponents=count)
+    outputs, _ = batch.run(_gather(problem, captured).numpy(force=True), taped=False)
+    return outputs[..., :-count], outputs[:, 1:, -count:]
+
+
+@dataclass
+class _Job:
+    """A batch, the largest gradient of each of its inputs, and the tapes of its trajectories."""
+
+    batch: Batch
+    limits: Array
+    tapes: Sequence[Array] = ()
 
 
 def _gather(problem: Problem, captured: Sequence[Tensor]) -> Tensor:
@@ -77,74 +58,12 @@ def _limits(problem: Problem, captured: Sequence[Tensor]) -> Array:
     return np.repeat(limits, widths)
 
 
-def _run(
-    job: _Job, inputs: Array, size: int, *, taped: bool = False, growth: bool = False
-) -> Array:
-    """Integrate each row of `inputs`. Outputs past a failure are NaN, unless that raises."""
-    stepping, count = job.stepping, len(inputs)
-    starts, values = inputs[:, :size].copy(), job.program.with_constants(inputs[:, size:])
-    probes, directions = _probe(starts, inputs[:, size:])
-    if stepping.step is None:
-        grid, starts = np.empty(0), np.ascontiguousarray(np.hstack([starts, probes]))
-    else:
-        grid = stepping.grid(job.times)
-    if growth:
-        directions[:] = 0
-    states = np.empty((count, len(job.times), size + growth))
-    tapes, outcomes = [np.empty(0)] * count, np.zeros(count, int)
-
-    def attempt(max_steps: int, seconds: float) -> None:
-        longest = stepping.longest_step(job.times)
-        control = Control(grid, stepping.rtol, stepping.atol, longest, max_steps)
-        system = (*job.method, control, job.times)
-
-        def work(first: int, end: int, stop: Array) -> None:
-            tape = np.empty((max(4 * _TYPICAL_STEPS, len(grid)) if taped else 1, 1 + size))
-            for row in range(first, end):
-                if stop[0]:
-                    return
-                own = (starts[row], values[row], directions[row], states[row])
-                outcomes[row], points = integrate(*system, *own, tape, stop)
-                if outcomes[row] == Outcome.OUT_OF_STEPS and max_steps < stepping.max_steps:
-                    return
-                if outcomes[row] != Outcome.FINISHED:
-                    reached = tape[min(points, len(tape)) - 1, 0]
-                    if stepping.raises:
-                        raise stepping.failure(outcomes[row], reached, row, job.batch)
-                    states[row, (job.times - reached) * (job.times[-1] - job.times[0]) > 0] = np.nan
-                if taped and points > len(tape):
-                    tape = np.empty((2 * points, 1 + size))
-                    integrate(*system, *own, tape, stop)
-                if taped:
-                    tapes[row] = tape[:points].copy()
-
-        map_chunks(work, count, seconds=seconds)
-
-    # Starting a thread costs more than a short solve, but no one knows the number of steps in
-    # advance. So try with few of them first.
-    few = min(stepping.max_steps, int(_UNINTERRUPTED / (count * job.step_seconds)))
-    if few >= _TYPICAL_STEPS:
-        attempt(few, count * _TYPICAL_STEPS * job.step_seconds)
-    if few < _TYPICAL_STEPS or (few < stepping.max_steps and Outcome.OUT_OF_STEPS in outcomes):
-        attempt(stepping.max_steps, math.inf)
-    job.tapes = tapes
-    return states
-
-
-def _probe(starts: Array, values: Array) -> tuple[Array, Array]:
-    """A change of each state and value in proportion to its size; zeros borrow a size."""
-    largest = np.abs(starts).max(axis=1, keepdims=True)
-    probes = np.where(starts != 0, np.abs(starts), np.where(largest != 0, largest, 1))
-    directions = np.where(values != 0, np.abs(values), np.maximum(largest, 1))
-    return probes * irregular(starts.shape[1]), directions * irregular(values.shape[1])
-
-
 class _Solve(torch.autograd.Function):
     """Also returns each row's place among the tapes, which `vmap` then carries along."""
 
     @staticmethod
-    def forward(inputs: Tensor, job: _Job, size: int, taped: bool) -> tuple[Tensor, Tensor]:
-        states = _run(job, inputs.numpy(force=True), size, taped=taped)
+    def forward(inputs: Tensor, job: _Job, taped: bool) -> tuple[Tensor, Tensor]:
+        states, job.tapes = job.batch.run(inputs.numpy(force=True), taped=taped)
         return torch.from_numpy(states), torch.from_numpy(np.arange(len(states)))
 
     @staticmethod
@@ -156,7 +75,7 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> Any:
         watched = torch.is_grad_enabled() or transforms_active()
         adjoint: Any = _Adjoint.apply if watched else _Adjoint.forward
-        return adjoint(gradients[0], *ctx.saved_tensors, ctx.job), None, None, None
+        return adjoint(gradients[0], *ctx.saved_tensors, ctx.job), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -174,20 +93,11 @@ class _Adjoint(torch.autograd.Function):
     @staticmethod
     def forward(weights: Tensor, inputs: Tensor, places: Tensor, job: _Job) -> Tensor:
         by_output = weights.contiguous().numpy(force=True)
-        values = job.program.with_constants(inputs.numpy(force=True)[:, by_output.shape[2] :])
-        tapes = [job.tapes[place] for place in places.tolist()]
-        gradients = np.zeros(inputs.shape)
-        system = (*job.method, job.times)
-
-        def work(first: int, end: int, stop: Array) -> None:
-            for row in range(first, end):
-                backpropagate(
-                    *system, tapes[row], values[row], by_output[row], gradients[row], stop
-                )
-
-        map_chunks(work, len(tapes), seconds=sum(map(len, tapes)) * job.step_seconds)
+        rows = places.tolist()
+        tapes = [job.tapes[row] for row in rows]
+        gradients = job.batch.backpropagate(inputs.numpy(force=True), rows, tapes, by_output)
         broken = ~(np.abs(gradients) <= job.limits) & ~np.isnan(job.limits)
-        if job.stepping.raises and broken.any() and np.isfinite(by_output).all():
+        if job.batch.stepping.raises and broken.any() and np.isfinite(by_output).all():
             raise SimulationError(
                 "the gradient of the simulation is not finite: either f has an infinite slope on "
                 "the trajectory, or chaos has made it overflow, and t should span less time"

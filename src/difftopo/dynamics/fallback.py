@@ -1,7 +1,7 @@
 """Integrate in torch what cannot be compiled: by torchdiffeq, or along a fixed grid."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ from difftopo._runtime.jit import Array
 from difftopo.dynamics.problem import Field, Problem, Sample, irregular
 from difftopo.dynamics.stepping import (
     FADING,
+    NOISE,
     ROUNDING,
     Outcome,
     SimulationError,
@@ -70,7 +71,8 @@ def _solve_row(
     problem: Problem, row: int, captured: Sequence[Tensor], stepping: Stepping
 ) -> Tensor:
     params = {name: value[row : row + 1] for name, value in problem.params.items()}
-    single = replace(problem, y0=problem.y0[row : row + 1], params=params)
+    noise = replace(problem.noise, offset=row)
+    single = replace(problem, y0=problem.y0[row : row + 1], params=params, noise=noise)
     while True:
         try:
             states = _integrate(single, captured, stepping)
@@ -107,7 +109,7 @@ def _integrate(problem: Problem, captured: Sequence[Tensor], stepping: Stepping)
     if len(problem.times) == 1:
         return problem.y0[:, None].clone()
     if stepping.step is not None:
-        return _along_grid(problem, stepping.grid(problem.times))
+        return _along_grid(problem, stepping)
 
     from torchdiffeq import odeint
 
@@ -124,19 +126,38 @@ def _integrate(problem: Problem, captured: Sequence[Tensor], stepping: Stepping)
     return states[..., : problem.y0.shape[1]].movedim(0, 1)
 
 
-def _along_grid(problem: Problem, grid: Array) -> Tensor:
-    def field(time: float, state: Tensor) -> Tensor:
-        return _on_rows(problem.f, state.new_tensor(time), state, problem.params)
-
-    state, states, outputs = problem.y0, [problem.y0], set(problem.times.tolist())
-    slopes = [field(grid[0], state)]
-    for t, after in pairwise(grid.tolist()):
-        state, slopes = take_stages(RK4, field, t, after - t, state, slopes[-1])
+def _along_grid(problem: Problem, stepping: Stepping) -> Tensor:
+    grid = stepping.grid(problem.times)
+    steps = _iterates(problem, grid) if stepping.iterated else _runge_kutta_steps(problem, grid)
+    states, outputs = [problem.y0], set(problem.times.tolist())
+    for (t, after), state in zip(pairwise(grid.tolist()), steps, strict=True):
         if not state.isfinite().all():
             raise _Failure(Outcome.DIVERGED, t)
         if after in outputs:
             states.append(state)
     return torch.stack(states, dim=1)
+
+
+def _runge_kutta_steps(problem: Problem, grid: Array) -> Iterator[Tensor]:
+    def field(time: float, state: Tensor) -> Tensor:
+        return _on_rows(problem.f, state.new_tensor(time), state, problem.params)
+
+    state, slopes = problem.y0, [field(grid[0], problem.y0)]
+    for t, after in pairwise(grid.tolist()):
+        state, slopes = take_stages(RK4, field, t, after - t, state, slopes[-1])
+        yield state
+
+
+def _iterates(problem: Problem, grid: Array) -> Iterator[Tensor]:
+    state, params = problem.y0, dict(problem.params)
+    drawn = [problem.noise.shocks(row, len(grid) - 1) for row in range(len(state))]
+    shocks = state.new_tensor(np.stack(drawn))
+    for (t, after), shock in zip(pairwise(grid.tolist()), shocks.unbind(1), strict=True):
+        if problem.noise.count:
+            params["the step"] = state.new_full([len(state)], after - t)
+            params["the increments"] = math.sqrt(after - t) * shock
+        state = _on_rows(problem.f, state.new_tensor(t), state, params)
+        yield state
 
 
 class _AdaptiveSystem:
@@ -224,7 +245,7 @@ class _AdaptiveSystem:
     def error_ratio(self, errors: Tensor) -> Tensor:
         errors, new = errors.abs(), self._latest.abs()
         ratio = self._ratios(errors, new, self._recent).max()
-        shortest = ROUNDING * 2.0**-52 * max(self._time, 1e-6 * self._span)
+        shortest = NOISE * max(self._time, 1e-6 * self._span)
         if ratio > 1 and self._length <= shortest:  # f jumps here; judge by all that has been seen
             scales = torch.where(self._peak > 0, self._peak, math.inf)
             ratio = self._ratios(errors, new, scales)[:, : self._size].max()

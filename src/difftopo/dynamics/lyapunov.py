@@ -1,47 +1,49 @@
-"""The largest Lyapunov exponent."""
+"""Lyapunov exponents."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, number
+from difftopo._runtime.arguments import TensorLike, integer, number
 from difftopo._runtime.jit import Array
 from difftopo.dynamics import compiled, fallback
-from difftopo.dynamics.problem import Field, Problem, irregular, pose
-from difftopo.dynamics.simulation import Backend, OnFailure, Simulator
+from difftopo.dynamics.problem import Field, Problem, irregular
+from difftopo.dynamics.simulation import MAX_STEPS, Simulator
 from difftopo.dynamics.stepping import Stepping
 
 _SAMPLES = 1000
+_FORCED_STEPS = 100_000  # at least, if f reads the time: a long run spans many pulses
+_DEFAULTS: dict[str, Any] = {"rtol": 1e-7, "max_steps": 10_000_000}
 
 
-@torch.no_grad()
 def lyapunov_exponent(
-    f: Field,
+    f: Field | Simulator,
     y0: TensorLike,
     duration: float,
     *,
     params: Mapping[str, TensorLike] | None = None,
-    param_ndim: Mapping[str, int] | None = None,
     transient: float | None = None,
-    rtol: float = 1e-7,
-    max_steps: int = 10_000_000,
-    on_failure: OnFailure = "raise",
-    backend: Backend = "auto",
+    **options: Any,
 ) -> Tensor:
-    """The mean rate at which nearby trajectories separate, per unit of time.
+    """The mean rate at which nearby trajectories separate, per unit of time or step of a map.
 
-    It is positive in chaos, zero on a periodic or quasi-periodic orbit of an autonomous system,
+    It is positive in chaos, zero on a periodic or quasi-periodic orbit of an autonomous flow,
     and negative at a stable equilibrium. A tangent vector v is carried along the trajectory, and
     the result is the least-squares slope of log |v| against time. It has no gradient.
 
     Args:
-        f: The right-hand side, as for `simulate`; so are the other options.
+        f: The right-hand side, as for `simulate`, or a `Simulator`.
         y0: States at time 0, `(..., d)`.
         duration: How long to measure for. In chaos the error falls as its square root.
+        params: As for `simulate`.
         transient: How long to run before measuring; by default a quarter of `duration`.
+        **options: Those of `simulate`, with `rtol=1e-7` and `max_steps=10_000_000` by default.
+            They override those of a `Simulator`.
 
     Returns:
         One exponent for each trajectory, `(...)`.
@@ -50,30 +52,101 @@ def lyapunov_exponent(
     >>> round(lyapunov_exponent(lorenz, [1.0, 1.0, 1.0], 2000).item(), 1)
     0.9
     """
+    return _exponents(_simulator(f, options), y0, duration, params, transient, 1)[..., 0]
+
+
+def lyapunov_spectrum(
+    f: Field | Simulator,
+    y0: TensorLike,
+    duration: float,
+    *,
+    params: Mapping[str, TensorLike] | None = None,
+    transient: float | None = None,
+    count: int | None = None,
+    **options: Any,
+) -> Tensor:
+    """The `count` largest Lyapunov exponents, by default all d, in falling order: `(..., count)`.
+
+    The sum of the first k is the rate at which k-dimensional volumes grow. Tangent vectors are
+    made orthonormal after every step, as by Benettin and others (1980), and each is under error
+    control. The other arguments are those of `lyapunov_exponent`. There is no gradient.
+
+    >>> def henon(k, y):
+    ...     return torch.stack([1 - 1.4 * y[0] ** 2 + y[1], 0.3 * y[0]])
+    >>> lyapunov_spectrum(henon, [0.1, 0.1], 500_000, discrete=True).numpy().round(2)
+    array([ 0.42, -1.62])
+    """
+    count = None if count is None else integer(count, "count", minimum=1)
+    exponents = _exponents(_simulator(f, options), y0, duration, params, transient, count)
+    return exponents.sort(descending=True).values
+
+
+def _simulator(f: Field | Simulator, options: dict[str, Any]) -> Simulator:
+    if not isinstance(f, Simulator):
+        return Simulator(f, **{**_DEFAULTS, **options})
+    # A budget that was left at its default was not meant for a run as long as this.
+    budget = {"max_steps": _DEFAULTS["max_steps"]} if f.stepping.max_steps == MAX_STEPS else {}
+    return f.with_options(**{**budget, **options})
+
+
+@torch.no_grad()
+def _exponents(
+    simulator: Simulator,
+    y0: TensorLike,
+    duration: float,
+    params: Mapping[str, TensorLike] | None,
+    transient: float | None,
+    count: int | None,
+) -> Tensor:
+    measured = _measuring_times(duration, transient, whole=simulator.stepping.kind == "discrete")
+    problem = simulator.pose(y0, np.union1d([0], measured), params)
+    size = problem.y0.shape[1]
+    if problem.delays and count != 1:
+        raise ValueError(
+            "a delay equation has infinitely many exponents; lyapunov_exponent gives the largest"
+        )
+    count = count or size
+    if count > size:
+        raise ValueError(f"count must be at most the dimension of the state, {size}, got {count}")
+
+    growth = np.empty((0, len(measured), count))
+    if len(problem.y0):
+        growth = _log_growth(simulator, problem, count)
+    # The least-squares slope of the running total, as a weighted sum of its increments. No weight
+    # is zero or negative, so a tangent that vanishes gives minus infinity.
+    centred = measured - measured.mean()
+    weights = -np.cumsum(centred)[:-1] / (centred @ centred)
+    slopes = (growth[:, -len(weights) :] * weights[:, None]).sum(1)
+    exponents = torch.from_numpy(slopes).reshape(*problem.batch, count)
+    return exponents.to(problem.y0.device, problem.dtype)
+
+
+def _measuring_times(duration: float, transient: float | None, *, whole: bool) -> Array:
     duration = number(duration, "duration", minimum=0, strict=True)
     transient = duration / 4 if transient is None else number(transient, "transient", minimum=0)
-    if np.isinf(duration + transient):
+    if math.isinf(duration + transient):
         raise ValueError("duration and transient must be finite")
-    simulator = Simulator(
-        f,
-        param_ndim=param_ndim,
-        rtol=rtol,
-        max_steps=max_steps,
-        on_failure=on_failure,
-        backend=backend,
-    )
-    measured = np.linspace(transient, transient + duration, _SAMPLES)
-    problem = pose(f, y0, np.union1d([0], measured), params, simulator.param_ndim)
-    growth = np.empty((0, _SAMPLES))
-    if len(problem.y0):
-        program, recording = simulator.prepare(problem)
-        if program is None:
-            growth = _log_growth_in_torch(problem, simulator.stepping)
-        else:
-            growth = compiled.log_growth(program, recording.captured, problem, simulator.stepping)
-    centred = measured - measured.mean()
-    slopes = growth[:, -_SAMPLES:] @ centred / (centred @ centred)
-    return torch.from_numpy(slopes).reshape(problem.batch).to(problem.y0.device, problem.dtype)
+    if whole:
+        transient, duration = math.ceil(transient), math.ceil(duration)
+    times = np.linspace(transient, transient + duration, _SAMPLES)
+    return np.unique(times.round()) if whole else times
+
+
+def _log_growth(simulator: Simulator, problem: Problem, count: int) -> Array:
+    """The logarithm of each tangent's growth in each gap between times, `(rows, gaps, count)`."""
+    stepping = simulator.stepping
+    program, recording = simulator.prepare(problem)
+    if program is None:
+        if count > 1 or stepping.iterated:
+            raise ValueError(
+                "in torch, only the largest exponent of an ordinary equation is available; "
+                "this needs an f that can be compiled"
+            )
+        stepping = stepping.forced(problem.times) if recording.reads_time else stepping
+        return np.diff(_log_growth_in_torch(problem, stepping))[..., None]
+    stepping = stepping.forced(problem.times, _FORCED_STEPS) if recording.reads_time else stepping
+    _, growth = compiled.log_growth(program, recording.captured, problem, stepping, count)
+    return growth
 
 
 def _log_growth_in_torch(problem: Problem, stepping: Stepping) -> Array:

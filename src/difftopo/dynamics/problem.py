@@ -13,6 +13,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, result_dtype, widened
 from difftopo._runtime.jit import Array
+from difftopo.dynamics.noise import Noise
 from difftopo.dynamics.tracing.recording import plain
 
 Field = Callable[..., Tensor]
@@ -40,26 +41,37 @@ class Sample:
         try:
             return self.f(self.time, self.state, **self.params)
         except Exception as error:
+            past = ", past" * ("the past" in self.params)
+            names = "".join(f", {name}=..." for name in self.params if name.isidentifier())
             error.add_note(
-                f"f was called as f(t, y{''.join(f', {name}=...' for name in self.params)}), "
-                f"with one state y of shape {tuple(self.state.shape)} and dtype {self.state.dtype}"
+                f"f was called as f(t, y{past}{names}), with one state y of shape "
+                f"{tuple(self.state.shape)} and dtype {self.state.dtype}"
             )
+            if "dtype" in str(error) or "scalar type" in str(error):
+                error.add_note("give y0 the dtype of the tensors in f; a list becomes float64")
             raise
 
-    def checked(self, result: Any) -> Tensor:
-        """The result of `evaluate`, if it can be the state's rate of change."""
-        if not isinstance(result, Tensor):
-            raise TypeError(
-                f"f must return a tensor, got {type(result).__name__}; torch.stack joins components"
-            )
-        if result.is_complex():
-            raise TypeError(f"f must return a real tensor, got {result.dtype}")
-        if result.shape != self.state.shape and not result.numel() == self.state.numel() == 1:
-            raise ValueError(
-                f"f must return the shape of one state, {tuple(self.state.shape)}, "
-                f"got {tuple(result.shape)}"
-            )
-        return result
+
+def real_tensor(result: Any, name: str) -> Tensor:
+    """What the user's function returned, if that is a real tensor."""
+    if not isinstance(result, Tensor):
+        raise TypeError(
+            f"{name} must return a tensor, got {type(result).__name__}; "
+            "torch.stack joins components"
+        )
+    if result.is_complex():
+        raise TypeError(f"{name} must return a real tensor, got {result.dtype}")
+    return result
+
+
+def checked(result: Any, state: Tensor, name: str = "f") -> Tensor:
+    """What the user's function returned, if that can be a state or its rate of change."""
+    shape = real_tensor(result, name).shape
+    if shape != state.shape and not shape.numel() == state.numel() == 1:
+        raise ValueError(
+            f"{name} must return the shape of one state, {tuple(state.shape)}, got {tuple(shape)}"
+        )
+    return result
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,8 @@ class Problem:
         params: Each of shape `(rows, ...)`.
         batch: The axes that were flattened into rows.
         dtype: The dtype of the result.
+        delays: How many delayed states the integrator is to supply.
+        noise: The random numbers that it is to supply.
     """
 
     f: Field
@@ -81,6 +95,8 @@ class Problem:
     params: dict[str, Tensor]
     batch: tuple[int, ...]
     dtype: torch.dtype
+    delays: int = 0
+    noise: Noise = Noise()
 
     def sample(self) -> Sample:
         """A call near the first row, but off the zeros and symmetries where errors would hide."""
@@ -101,16 +117,17 @@ def pose(
     f: Field,
     y0: TensorLike,
     t: TensorLike,
-    params: Mapping[str, TensorLike] | None,
+    params: Mapping[str, TensorLike],
     param_ndim: Mapping[str, int],
 ) -> Problem:
     """Check the arguments of a simulation, and broadcast their batch axes."""
     start = _finite(y0, "y0")
     if start.ndim == 0 or start.shape[-1] == 0:
         raise ValueError(f"y0 must have shape (..., d) with d >= 1, got {tuple(start.shape)}")
-    if not isinstance(params, Mapping | None):
-        raise TypeError(f"params must map names to values, got {type(params).__name__}")
-    values = {name: _finite(value, f"params[{name!r}]") for name, value in (params or {}).items()}
+    values = {
+        name: _finite(value, f"params[{name!r}]" if name.isidentifier() else name)
+        for name, value in params.items()
+    }
     for name, ndim in param_ndim.items():
         if name not in values or values[name].ndim < ndim:
             raise ValueError(f"param_ndim gives {name!r} {ndim} axes, but params has no such value")
@@ -166,11 +183,11 @@ def irregular(count: int) -> Array:
 
 def _finite(value: TensorLike, name: str) -> Tensor:
     tensor = as_floats(value, name)
-    check_finite(_host_values(tensor), name)
+    check_finite(host_values(tensor), name)
     return tensor
 
 
-def _host_values(tensor: Tensor) -> Array:
+def host_values(tensor: Tensor) -> Array:
     """All the values behind a tensor; under `vmap`, those of the whole batch."""
     with torch._C._DisableFuncTorch():
         return torch.func.debug_unwrap(tensor).detach().cpu().double().numpy()
@@ -178,7 +195,7 @@ def _host_values(tensor: Tensor) -> Array:
 
 def _times(t: TensorLike) -> Array:
     tensor = as_floats(t, "t")
-    times = _host_values(tensor)
+    times = host_values(tensor)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "t requires a gradient, which simulate does not give; detach it, or make the time "

@@ -66,8 +66,8 @@ def formula_of(outputs: Sequence[Node], value_count: int) -> tuple[Formula, Arra
     return formula, np.array(constants)
 
 
-def derive(formula: Formula, method: str) -> dict[str, list[Node]]:
-    """The outputs of each function."""
+def derive(formula: Formula, method: str | None) -> dict[str, list[Node]]:
+    """The outputs of each function; whole steps only if a `method` is named."""
     graph, size = Graph(), len(formula.outputs)
     state = graph.inputs("state", 2 * size)
     field = list(formula.at(graph.inputs("time", 1)[0], state[:size]))
@@ -76,7 +76,7 @@ def derive(formula: Formula, method: str) -> dict[str, list[Node]]:
         "tangent": field + _tangent(formula, field, state[:size], state[size:]),
         "pullback": _pullback(formula, field),
     }
-    if len(formula.nodes) + size <= _SMALL:
+    if method and len(formula.nodes) + size <= _SMALL:
         functions["step"] = _step(formula, TABLEAUX[method], graph, probed=method == "adaptive")
         functions["step_back"] = _step_back(formula, TABLEAUX[method], graph)
     return functions

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.jit import Array
-from difftopo.dynamics.problem import Sample
+from difftopo.dynamics.problem import Sample, checked
 from difftopo.dynamics.tracing.codegen import MachineCode
 from difftopo.dynamics.tracing.functions import Formula, derive, formula_of
 from difftopo.dynamics.tracing.graph import Untraceable
@@ -43,11 +43,11 @@ def record(sample: Sample) -> Recording:
     """Call the function once, and transcribe what it does."""
     with Recording(sample.arguments) as recording:
         result = sample.evaluate()
-    recording.finish(sample.checked(result))
+    recording.finish(checked(result, sample.state))
     return recording
 
 
-def build(sample: Sample, method: str) -> tuple[Program, Recording]:
+def build(sample: Sample, method: str | None) -> tuple[Program, Recording]:
     """Compile the function, and give a recording of a call that it is known to reproduce.
 
     Raises:
@@ -55,7 +55,7 @@ def build(sample: Sample, method: str) -> tuple[Program, Recording]:
     """
     with Tracer(sample.time, sample.state, list(sample.params.values())) as tracer:
         result = sample.evaluate()
-    outputs = tracer.outputs(sample.checked(result))
+    outputs = tracer.outputs(checked(result, sample.state))
     traced_values = _flatten(tracer.captured)
     recording = record(sample)
     if recording.transcript != tracer.transcript or not np.array_equal(
@@ -70,7 +70,7 @@ def build(sample: Sample, method: str) -> tuple[Program, Recording]:
 
 
 @lru_cache(maxsize=64)
-def _compile(formula: Formula, method: str) -> MachineCode:
+def _compile(formula: Formula, method: str | None) -> MachineCode:
     return MachineCode(derive(formula, method))
 
 

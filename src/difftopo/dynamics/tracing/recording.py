@@ -67,6 +67,11 @@ class Recording(TorchFunctionMode):
         self._remember(result if isinstance(result, list | tuple) else [result])
         return result
 
+    @property
+    def reads_time(self) -> bool:
+        """Was the first argument used?"""
+        return any((Tensor, 0) in entry for entry in self.transcript if isinstance(entry, list))
+
     def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Make a call that has been transcribed."""
         return func(*args, **kwargs)

@@ -1,0 +1,175 @@
+"""Run the kernels over the rows of a batch, on threads. Arrays in, arrays out."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from difftopo._runtime.jit import Array
+from difftopo._runtime.threads import map_chunks
+from difftopo.dynamics.kernels.adjoint import backpropagate
+from difftopo.dynamics.kernels.calls import Entry
+from difftopo.dynamics.kernels.error_control import Control
+from difftopo.dynamics.kernels.forward import integrate
+from difftopo.dynamics.kernels.maps import iterate, iterate_back
+from difftopo.dynamics.kernels.past import COEFFICIENTS
+from difftopo.dynamics.noise import Noise
+from difftopo.dynamics.problem import Problem, irregular
+from difftopo.dynamics.stepping import Outcome, Stepping
+from difftopo.dynamics.tableaux import TABLEAUX
+from difftopo.dynamics.tracing.program import Program
+
+_TYPICAL_STEPS = 1000
+_UNINTERRUPTED = 0.1  # seconds that a solve may hold the calling thread, deaf to Ctrl-C
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What the trajectories of one call share. Their `inputs` are rows of a state and values.
+
+    Attributes:
+        shape: The batch axes, for naming a trajectory that fails.
+        size: The number of components of the state.
+        exponents: The number of probes whose growth is to be output.
+    """
+
+    program: Program
+    stepping: Stepping
+    times: Array
+    shape: tuple[int, ...]
+    size: int
+    delays: int
+    noise: Noise
+    exponents: int
+
+    @classmethod
+    def of(
+        cls, program: Program, problem: Problem, stepping: Stepping, exponents: int = 0
+    ) -> "Batch":
+        """Keep none of the problem's tensors, since autograd will keep this."""
+        layout = (problem.batch, problem.y0.shape[1], problem.delays, problem.noise)
+        return cls(program, stepping, problem.times, *layout, exponents)
+
+    def run(self, inputs: Array, *, taped: bool) -> tuple[Array, list[Array]]:
+        """The outputs, which past a failure are NaN unless that raises; and each row's tape."""
+        stepping, count, times = self.stepping, len(inputs), self.times
+        starts, directions = self._with_probes(inputs)
+        values = self.program.with_constants(inputs[:, self.size :])
+        states = np.empty((count, len(times), self.size + self.exponents))
+        tapes, outcomes = [np.empty(0)] * count, np.zeros(count, int)
+        columns = 1 + (COEFFICIENTS * starts.shape[1] if self.delays else self.size)
+        length = len(self._stops) + 4 * _TYPICAL_STEPS if taped or self.delays else 1
+
+        def attempt(max_steps: int, seconds: float) -> None:
+            def work(first: int, end: int, stop: Array) -> None:
+                tape = np.empty((length, columns))
+                for row in range(first, end):
+                    if stop[0]:
+                        return
+                    follow, shared = self._integrator(row, values[row], max_steps)
+                    own = (starts[row], values[row], directions[row], states[row])
+                    outcome, points = follow(*shared, times, *own, tape, stop)
+                    while outcome == Outcome.OUT_OF_TAPE:
+                        tape = np.empty((8 * len(tape), columns))  # untouched pages cost nothing
+                        outcome, points = follow(*shared, times, *own, tape, stop)
+                    outcomes[row] = outcome
+                    if outcome == Outcome.OUT_OF_STEPS and max_steps < stepping.max_steps:
+                        return
+                    if outcome != Outcome.FINISHED:
+                        reached = tape[min(points, len(tape)) - 1, 0]
+                        if stepping.raises:
+                            raise stepping.failure(outcome, reached, row, self.shape)
+                        states[row, (times - reached) * (times[-1] - times[0]) > 0] = np.nan
+                    if taped:
+                        tapes[row] = tape[:points].copy()
+
+            map_chunks(work, count, seconds=seconds)
+
+        # Starting a thread costs more than a short solve, but no one knows the number of steps in
+        # advance. So try with few of them first.
+        few = min(stepping.max_steps, int(_UNINTERRUPTED / (count * self._step_seconds)))
+        expected = max(_TYPICAL_STEPS, len(self._stops))
+        if few >= expected:
+            attempt(few, count * expected * self._step_seconds)
+        if few < expected or (few < stepping.max_steps and Outcome.OUT_OF_STEPS in outcomes):
+            attempt(stepping.max_steps, math.inf)
+        return states, tapes
+
+    def backpropagate(
+        self, inputs: Array, rows: Sequence[int], tapes: Sequence[Array], by_output: Array
+    ) -> Array:
+        """The gradient by the inputs, given that by the outputs of these `rows` of a run."""
+        values = self.program.with_constants(inputs[:, self.size :])
+        gradients = np.zeros(inputs.shape)
+
+        def work(first: int, end: int, stop: Array) -> None:
+            for i in range(first, end):
+                if stop[0]:
+                    return
+                own = (self.times, tapes[i], values[i], by_output[i], gradients[i], stop)
+                if self.stepping.iterated:
+                    shocks = self.noise.shocks(rows[i], len(tapes[i]) - 1)
+                    iterate_back(self._entry, shocks, *own)
+                else:
+                    backpropagate(self._entry, TABLEAUX[self.stepping.method], self.delays, *own)
+
+        map_chunks(work, len(tapes), seconds=sum(map(len, tapes)) * self._step_seconds)
+        return gradients
+
+    def _integrator(
+        self, row: int, values: Array, max_steps: int
+    ) -> tuple[Callable[..., tuple[int, int]], tuple[object, ...]]:
+        """The kernel for a row, and its first arguments."""
+        stepping, stops, longest = self.stepping, self._stops, self._longest
+        if stepping.iterated:
+            return iterate, (self._entry, stops, self.noise.shocks(row, len(stops)), self.size)
+        if self.delays:
+            delays = values[self.delays * (self.size + 1) :][: self.delays]
+            stops = stepping.with_breaks(stops, self.times[0], delays)
+            longest = min(longest, float(delays.min()))
+        adaptive = stepping.step is None
+        budget = max_steps if adaptive else len(stops)
+        control = Control(stops, adaptive, stepping.rtol, stepping.atol, longest, budget)
+        return integrate, (self._entry, TABLEAUX[stepping.method], control, self.size, self.delays)
+
+    def _with_probes(self, inputs: Array) -> tuple[Array, Array]:
+        """Each state followed by its probes, and the change of the values that goes with them.
+
+        A change is in proportion to the size of what it changes; zeros borrow a size.
+        """
+        starts, values = inputs[:, : self.size], inputs[:, self.size :]
+        largest = np.abs(starts).max(axis=1, keepdims=True)
+        sizes = np.where(starts != 0, np.abs(starts), np.where(largest != 0, largest, 1))
+        directions = np.where(values != 0, np.abs(values), np.maximum(largest, 1))
+        directions = directions * (0 if self.exponents else irregular(values.shape[1]))
+        patterns = irregular(self._probes * self.size).reshape(-1, self.size)
+        rows = np.hstack([starts, *(sizes * pattern for pattern in patterns)])
+        return np.ascontiguousarray(rows), np.ascontiguousarray(directions)
+
+    @property
+    def _probes(self) -> int:
+        return self.exponents or int(self.stepping.step is None)
+
+    @cached_property
+    def _stops(self) -> Array:
+        return self.stepping.stops(self.times, at_outputs=self.exponents > 0)
+
+    @cached_property
+    def _longest(self) -> float:
+        return float(self.stepping.longest_step(self.times))
+
+    @cached_property
+    def _entry(self) -> Entry:
+        entry = Entry(*(self.program.code.addresses.get(name, 0) for name in Entry._fields))
+        # A whole step was compiled with one probe if it is adaptive, and otherwise with none.
+        return entry if self._probes == (self.stepping.step is None) else entry._replace(step=0)
+
+    @property
+    def _step_seconds(self) -> float:
+        """A pessimistic guess."""
+        calls = 8 * self.size if self.stepping.kind == "stiff" else 1 + self.delays
+        algebra = self.size**3 if self.stepping.kind == "stiff" else self.size * self._probes**2
+        each = (2e-7 + 1e-8 * self.program.operations) * max(1, self._probes)
+        return calls * each + 2e-9 * algebra

@@ -1,0 +1,87 @@
+"""Call a program's functions, and move the rows that they read and write."""
+
+import math
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from difftopo._runtime.jit import Array, inlined, leaf
+
+
+class Entry(NamedTuple):
+    """The addresses of a program's functions; the last two are 0 if it has no whole steps."""
+
+    field: int
+    tangent: int
+    pullback: int
+    step: int
+    step_back: int
+
+
+@intrinsic
+def call(
+    context: Any, address: Any, t: Any, h: Any, state: Any, values: Any, extra: Any, out: Any
+) -> Any:
+    """In a kernel: run the function at `address`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        arrays = zip(signature.args[3:], arguments[3:], strict=True)
+        passed = [*arguments[1:3]]
+        passed += [context.make_array(kind)(context, builder, x).data for kind, x in arrays]
+        kind = ir.FunctionType(ir.VoidType(), [x.type for x in passed])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), passed)
+
+    if any(array.layout != "C" for array in (state, values, extra, out)):
+        return None  # a typing error: the code would read strided arrays wrongly
+    return types.none(address, t, h, state, values, extra, out), generate
+
+
+@inlined
+def apply(
+    entry: Entry, t: float, state: Array, values: Array, extra: Array, out: Array, pair: Array
+) -> None:
+    """Write f of a state, and its derivative along each probe that follows the state.
+
+    `pair` is room for two rows, each of a state and one probe.
+    """
+    size = pair.shape[1] // 2
+    if len(state) <= 2 * size:
+        call(
+            entry.field if len(state) == size else entry.tangent, t, 0.0, state, values, extra, out
+        )
+        return
+    for first in range(size, len(state), size):
+        for i in range(size):
+            pair[0, i], pair[0, size + i] = state[i], state[first + i]
+        call(entry.tangent, t, 0.0, pair[0], values, extra, pair[1])
+        for i in range(size):
+            out[i], out[first + i] = pair[1, i], pair[1, size + i]
+
+
+@leaf
+def accumulate(weight: float, term: Array, total: Array) -> None:
+    if weight != 0:
+        for i in range(len(term)):
+            total[i] += weight * term[i]
+
+
+@inlined
+def copy(source: Array, target: Array, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@inlined
+def clear(row: Array) -> None:
+    for i in range(len(row)):
+        row[i] = 0.0
+
+
+@inlined
+def all_finite(numbers: Array, count: int) -> bool:
+    finite = True
+    for i in range(count):
+        finite &= math.isfinite(numbers[i])
+    return finite
