@@ -93,15 +93,15 @@ def test_eight_parameters():
 
 
 def test_exact_gradients_are_trusted_only_on_regular_motion():
-    def second_round(start):
+    def second_trials(start):
         f, y0, t, bounds = ROSSLER
         loss = dt.navigation.periodic()
-        path = dt.navigate(f, y0, t, loss, start=start, bounds=bounds, budget=4)
-        trials = in_unit_cube(path.trials, bounds)
-        return torch.linalg.matrix_rank(trials[1:] - trials[0], atol=1e-9)
+        options = {"start": start, "bounds": bounds, "budget": 20, "verify": False}
+        paths = [dt.navigate(f, y0, t, loss, seed=seed, **options) for seed in (0, 1)]
+        return {path.trials["a"][1].item() for path in paths}
 
-    assert second_round({"a": 0.1, "c": 5.2}) == 1  # a line search
-    assert second_round({"a": 0.2, "c": 5.7}) == 2  # a ring of samples
+    assert len(second_trials({"a": 0.1, "c": 5.2})) == 1  # down the gradient
+    assert len(second_trials({"a": 0.2, "c": 5.7})) == 2  # at random
 
 
 @pytest.mark.parametrize(("method", "start"), [("hybrid", 2.5), ("hybrid", 0), ("gradient", 0.7)])

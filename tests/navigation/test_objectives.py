@@ -61,7 +61,7 @@ def test_gradcheck():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: LOSS(CIRCLE[:, :1]), "delay_embedding"),
+        (lambda: LOSS(CIRCLE[:, 0]), "single signal"),
         (lambda: LOSS(CIRCLE[:10]), "more output times"),
         (lambda: LOSS(CIRCLE * math.nan), "states contains NaN"),
         (lambda: dt.navigation.periodic(tail=2), "tail"),

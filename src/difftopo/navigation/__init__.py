@@ -1,7 +1,42 @@
 """Steer the parameters of a dynamical system towards a wanted behaviour."""
 
-from difftopo.navigation.navigator import navigate
-from difftopo.navigation.objectives import periodic
+from difftopo.navigation.descent import gradient_descent
+from difftopo.navigation.landscape import Landscape
+from difftopo.navigation.navigator import navigate, navigate_black_box
+from difftopo.navigation.objective import Objective
+from difftopo.navigation.objectives import (
+    amplitude_cap,
+    chaotic,
+    forbid_diagrams,
+    forbid_parameters,
+    large_loop,
+    lifetime_cap,
+    match_diagram,
+    match_signal,
+    periodic,
+    steady,
+)
 from difftopo.navigation.path import Path
+from difftopo.navigation.sources import Table
+from difftopo.navigation.verdict import Verdict
 
-__all__ = ["Path", "navigate", "periodic"]
+__all__ = [
+    "Landscape",
+    "Objective",
+    "Path",
+    "Table",
+    "Verdict",
+    "amplitude_cap",
+    "chaotic",
+    "forbid_diagrams",
+    "forbid_parameters",
+    "gradient_descent",
+    "large_loop",
+    "lifetime_cap",
+    "match_diagram",
+    "match_signal",
+    "navigate",
+    "navigate_black_box",
+    "periodic",
+    "steady",
+]

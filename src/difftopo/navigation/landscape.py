@@ -1,7 +1,7 @@
-"""The loss as a function on the unit cube, which keeps count of its simulations."""
+"""The loss as a function on the unit cube, which keeps the record of a search."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,138 +9,251 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import number
 from difftopo._runtime.jit import Array
-from difftopo.navigation.objectives import Objective
+from difftopo.navigation.objective import Objective, Score
+from difftopo.navigation.observation import FEWEST_SAMPLES, Window
+from difftopo.navigation.sources import Simulation, Source
+from difftopo.navigation.space import Space
 
 # From the second tenth of a run to the last, sensitivity to the parameters grows about sevenfold
 # on a periodic orbit, whose phase drifts. In chaos it grows exponentially.
 _REGULAR_GROWTH = 100
+_MOST_IDLE_CALLS = 200  # a method that only asks for known or forbidden points is stuck
+_NO_BARS = torch.empty(0, 2, dtype=torch.float64)
 
 
-@dataclass(frozen=True)
-class Box:
-    """Named parameters and their bounds, mapped onto the unit cube."""
-
-    bounds: dict[str, tuple[float, float]]
-
-    @staticmethod
-    def checked(bounds: Mapping[str, tuple[float, float]]) -> "Box":
-        if not isinstance(bounds, Mapping) or not bounds:
-            raise ValueError(f"bounds must map at least one name to (low, high), got {bounds!r}")
-        ranges = {}
-        for name, pair in bounds.items():
-            label = f"bounds[{name!r}]"
-            if np.shape(pair) != (2,):
-                raise ValueError(f"{label} must be a pair (low, high), got {pair!r}")
-            low, high = (number(end, label) for end in pair)
-            if not 0 < high - low < math.inf:
-                raise ValueError(f"{label} must be finite with low < high, got {pair!r}")
-            ranges[name] = (low, high)
-        return Box(ranges)
-
-    def to_unit(self, start: Mapping[str, float]) -> Array:
-        if not isinstance(start, Mapping) or set(start) != set(self.bounds):
-            raise ValueError(
-                f"start must give a value for each of {list(self.bounds)} and no other"
-            )
-        point = []
-        for name, (low, high) in self.bounds.items():
-            value = number(start[name], f"start[{name!r}]")
-            if not low <= value <= high:
-                raise ValueError(f"start[{name!r}] is {value}, outside its bounds {(low, high)}")
-            point.append((value - low) / (high - low))
-        return np.array(point)
-
-    def from_unit(self, points: Tensor) -> dict[str, Tensor]:
-        low, high = points.new_tensor(list(self.bounds.values())).T
-        return dict(zip(self.bounds, low.lerp(high, points).unbind(-1), strict=True))
+class SearchOver(Exception):
+    """Raised through a search method when it may try no more."""
 
 
 class Slope(NamedTuple):
     """The loss at a point and its exact gradient, which is of use only if the motion is regular."""
 
     loss: float
-    gradient: Array
-    regular: bool
+    gradient: Array | None = None
+    regular: bool = False
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One simulation.
+
+    Attributes:
+        point: In the unit cube.
+        loss: Infinite if it failed, or was forbidden.
+        met: Whether it meets every goal of the objective.
+        parent: The earlier trial that it is a step from; None for the start, or if there is none.
+        reachable: Whether a route leads to it.
+        score: What the objective made of it; None if it failed.
+        pairs: Its H1 diagram, `(bars, 2)`.
+        ends: Its first and last state, if it did not fail.
+    """
+
+    point: Array
+    loss: float
+    met: bool
+    parent: int | None
+    reachable: bool
+    score: Score | None
+    pairs: Tensor
+    ends: Tensor | None
+
+    @property
+    def rank(self) -> tuple[bool, bool, float]:
+        """Lower is better: a trial that meets the goal beats any that does not."""
+        return not self.reachable, not self.met, self.loss
 
 
 class Landscape:
-    """Simulates and scores points, within a budget. A failed simulation has infinite loss.
+    """What a search method sees: it simulates and scores points of the unit cube.
+
+    A method is a function `method(landscape, start, random)`. It may loop for ever, since `sample`
+    and `slope` end the search when the budget is spent.
 
     Attributes:
-        points: Every point simulated so far, `(trials, parameters)`.
+        space: The moves that are open; `space.towards(origin, target)` is one step.
+        trials: Every simulation so far.
+        points: Their places, `(trials, parameters)`.
         losses: Their losses.
+        reachable: Whether a route leads to each.
+        records: The index of each trial that was the best so far.
     """
 
     def __init__(
         self,
-        run: Callable[[dict[str, Tensor]], Tensor],
+        source: Source,
         objective: Objective,
-        box: Box,
+        space: Space,
+        start: Array,
         budget: int,
-        report: Callable[[int, float], None],
+        *,
+        stop_at_goal: bool,
     ) -> None:
-        self.box, self.budget = box, budget
-        self.points, self.losses = np.empty((0, len(box.bounds))), np.empty(0)
-        self._run, self._objective, self._report = run, objective, report
+        self.source, self.objective, self.space, self.budget = source, objective, space, budget
+        self.continuation = isinstance(source, Simulation) and source.continuation
+        self.after_trial: Callable[[], None] = lambda: None
+        self.trials: list[Trial] = []
+        self.records: list[int] = []
+        self.points, self.losses = np.empty((0, len(start))), np.empty(0)
+        self.reachable = np.empty(0, bool)
+        self._start, self._stop_at_goal, self._idle_calls = start, stop_at_goal, 0
+        self._slopes: dict[int, Slope] = {}
+
+    @property
+    def best(self) -> int:
+        """The index of the best trial that a route leads to."""
+        return self.records[-1]
+
+    @property
+    def has_result(self) -> bool:
+        """Whether any route ends on a finite loss."""
+        return bool(self.records) and self.losses[self.best] < math.inf
 
     @property
     def remaining(self) -> int:
-        return self.budget - len(self.losses)
+        """How many simulations are left."""
+        return self.budget - len(self.trials)
 
-    @property
-    def best(self) -> Array:
-        return self.points[self.losses.argmin()]
+    def approach(self, target: Array) -> Array:
+        """One step towards the target, from the nearest trial that a route leads to."""
+        origins = self.points[self.reachable]
+        return self.space.towards(
+            origins[np.linalg.norm(origins - target, axis=1).argmin()], target
+        )
+
+    def find(self, point: Array) -> int | None:
+        """The index of the latest trial at exactly this point."""
+        found = np.flatnonzero((self.points == point).all(1))
+        return int(found[-1]) if len(found) else None
 
     @torch.no_grad()
-    def sample(self, points: Array) -> Array:
-        """The loss at each point; infinite, and not simulated, once the budget is spent."""
-        losses, affordable = np.full(len(points), math.inf), points[: self.remaining]
-        if len(affordable):
-            batch = self._run(self.box.from_unit(torch.tensor(affordable)))
-            losses[: len(batch)] = [self._score(states).item() for states in batch]
-            self._record(affordable, losses[: len(batch)])
-        return losses
+    def sample(self, point: Array) -> float:
+        """The loss at a point: infinite if it is forbidden. Known points cost no simulation."""
+        point = self.space.snapped(point)
+        if not self._admits(point):
+            return math.inf
+        if (known := self._known(point)) is not None:
+            return self.losses[known]
+        self._try(torch.tensor(point))
+        return self.losses[-1]
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def slope(self, point: Array) -> Slope:
-        """Simulate one point, with gradients."""
-        if not self.remaining:
-            return Slope(math.inf, np.zeros_like(point), False)
-        variable = torch.tensor(point[None], requires_grad=True)
-        (states,) = self._run(self.box.from_unit(variable))
-        loss = self._score(states)
-        self._record(point[None], np.array([loss.item()]))
-        if not (loss.requires_grad and states.requires_grad):
-            return Slope(loss.item(), np.zeros_like(point), False)
+    def slope(self, point: Array, *, only_if_best: bool = False) -> Slope:
+        """Like `sample`, with the exact gradient if there is one."""
+        point = self.space.snapped(point)
+        if not self._admits(point):
+            return Slope(math.inf)
+        if (known := self._known(point)) is not None:
+            if self.losses[known] == math.inf or (only_if_best and known != self.best):
+                return Slope(self.losses[known])
+            if known in self._slopes:
+                return self._slopes[known]
+        variable, index = torch.tensor(point, requires_grad=True), len(self.trials)
+        outcome = self._try(variable)
+        if outcome is None or (only_if_best and index != self.best):
+            return Slope(self.losses[index])
+        self._slopes[index] = _slope(variable, *outcome)
+        return self._slopes[index]
 
-        def gradient_of(value: Tensor) -> Array:
-            found = torch.autograd.grad(value, variable, retain_graph=True, materialize_grads=True)
-            return found[0][0].numpy()
+    def evaluate(self, point: Tensor, parent: int | None) -> tuple[Tensor, Score | None]:
+        """The trajectory at a point and its score, off the record; no score if it fails."""
+        ends = None if parent is None else self.trials[parent].ends
+        states = self.source(self.space.box.from_unit(point), None if ends is None else ends[-1])
+        return states, self.objective.score(states) if states.isfinite().all() else None
 
-        tenth = max(1, len(states) // 10)
-        signs = torch.arange(states[:tenth].numel()).square().cos().view(tenth, -1).to(states)
-        early, late = (
-            np.abs(gradient_of((window * signs).sum())).max()
-            for window in (states[tenth : 2 * tenth], states[-tenth:])
-        )
-        gradient = gradient_of(loss)
-        regular = late / _REGULAR_GROWTH <= early and np.isfinite(gradient).all()
-        return Slope(loss.item(), gradient, bool(regular))
+    def _admits(self, point: Array) -> bool:
+        """Whether the point is allowed. Ends the search if it may go no further."""
+        self._idle_calls += 1
+        done = self._stop_at_goal and self.records and self.trials[self.best].met
+        if done or not self.remaining or self._idle_calls > _MOST_IDLE_CALLS:
+            raise SearchOver
+        if not self.trials and (point != self._start).any():
+            raise ValueError("method must try start before any other point")
+        return bool(self.space.allows(point[None])[0])
 
-    def _score(self, states: Tensor) -> Tensor:
-        if not states.isfinite().all():
-            return torch.tensor(math.inf)
-        loss = torch.as_tensor(self._objective(states))
-        if loss.numel() != 1:
+    def _known(self, point: Array) -> int | None:
+        """The earlier trial here, unless another could differ or would join it to a route."""
+        index = None if self.continuation else self.find(point)
+        stranded = index is not None and not self.reachable[index] and self.losses[index] < math.inf
+        return None if stranded and self._parent(point) is not None else index
+
+    def _try(self, variable: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Simulate and record a point; give its states and loss, unless it is a bad one."""
+        point = variable.detach().numpy()
+        parent = self._parent(point)
+        states, score = self.evaluate(variable, parent)
+        linked = parent is not None or not self.trials
+        if score is None or not score.loss.isfinite():
+            # A route leads through failures only on its way out of those around the start.
+            escaping = linked and (parent is None or self.losses[parent] == math.inf)
+            self._record(Trial(point, math.inf, False, parent, escaping, None, _NO_BARS, None))
+            return None
+
+        forbidden = score.forbidden
+        if forbidden and not self.trials:
             raise ValueError(
-                f"objective must give one number for a trajectory of shape {tuple(states.shape)}, "
-                f"got shape {tuple(loss.shape)}"
+                "the diagram at start is forbidden; to leave such a region, use a loss such as "
+                "lifetime_cap"
             )
-        return loss.reshape(()) if loss.isfinite() else torch.tensor(math.inf)
+        trial = Trial(
+            point=point,
+            loss=math.inf if forbidden else score.loss.item(),
+            met=score.has_goal and not score.missed,
+            parent=parent,
+            reachable=linked and not forbidden,
+            score=Score(score.loss.detach(), score.goals, None),
+            pairs=_pairs(states.detach(), score),
+            ends=states.detach()[[0, -1]],
+        )
+        self._record(trial)
+        return None if forbidden else (states, score.loss)
 
-    def _record(self, points: Array, losses: Array) -> None:
-        self.points, self.losses = np.vstack([self.points, points]), np.append(self.losses, losses)
-        self._report(len(losses), self.losses.min())
+    def _parent(self, point: Array) -> int | None:
+        """The nearest trial from which one step leads here; a failed one only as a last resort."""
+        distances = np.linalg.norm(self.points - point, axis=1)
+        near = np.flatnonzero(self.reachable & self.space.within_step(distances))
+        ordered = near[np.lexsort((distances[near], np.isinf(self.losses[near])))]
+        return next((int(i) for i in ordered if self.space.clear(self.points[i], point)), None)
+
+    def _record(self, trial: Trial) -> None:
+        self.points = np.vstack([self.points, trial.point])
+        self.losses = np.append(self.losses, trial.loss)
+        self.reachable = np.append(self.reachable, trial.reachable)
+        self.trials.append(trial)
+        if not self.records or trial.rank < self.trials[self.best].rank:
+            self.records.append(len(self.trials) - 1)
+        self._idle_calls = 0
+        self.after_trial()
+
+
+Method = Callable[[Landscape, Array, np.random.Generator], None]
+
+
+def _slope(variable: Tensor, states: Tensor, loss: Tensor) -> Slope:
+    if not (loss.requires_grad and states.requires_grad):
+        return Slope(loss.item())
+
+    def gradient_of(value: Tensor) -> Array:
+        found = torch.autograd.grad(value, variable, retain_graph=True, materialize_grads=True)
+        return found[0].numpy()
+
+    tenth = max(1, len(states) // 10)
+    signs = torch.arange(states[:tenth].numel()).square().cos().view(tenth, -1).to(states)
+    early, late = (
+        np.abs(gradient_of((window * signs).sum())).max()
+        for window in (states[tenth : 2 * tenth], states[-tenth:])
+    )
+    gradient = gradient_of(loss)
+    regular = late / _REGULAR_GROWTH <= early and np.isfinite(gradient).all()
+    return Slope(loss.item(), gradient, bool(regular))
+
+
+def _pairs(states: Tensor, score: Score) -> Tensor:
+    """The diagram that the objective judged, or else that of the second half of the states."""
+    diagram = score.diagram
+    if diagram is None:
+        if len(states) < 3 * FEWEST_SAMPLES:
+            return _NO_BARS
+        diagram = Window().diagram(states)
+    return torch.from_numpy(diagram.numpy()).double()

@@ -1,136 +1,212 @@
 """Search a box of parameters for the behaviour that an objective asks for."""
 
-import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, choice, integer, number
+from difftopo._runtime.arguments import TensorLike, choice, integer
 from difftopo.dynamics.problem import Field
 from difftopo.dynamics.simulation import Simulator
 from difftopo.dynamics.stepping import SimulationError
-from difftopo.navigation.descent import descend
-from difftopo.navigation.hybrid import HybridSearch
-from difftopo.navigation.landscape import Box, Landscape
-from difftopo.navigation.objectives import Objective
+from difftopo.navigation.conclusion import Conclusion
+from difftopo.navigation.descent import gradient_descent
+from difftopo.navigation.hybrid import hybrid
+from difftopo.navigation.landscape import Landscape, Method, SearchOver
+from difftopo.navigation.objective import Loss, Objective
 from difftopo.navigation.path import Path
+from difftopo.navigation.samplers import global_sampler, local_sampler
+from difftopo.navigation.sources import BlackBox, Simulation, Source, Table
+from difftopo.navigation.space import Box, Space
+
+MethodName = Literal["hybrid", "gradient", "global", "local"]
+
+_METHODS: dict[str, Method] = {
+    "hybrid": hybrid,
+    "gradient": gradient_descent(),
+    "global": global_sampler,
+    "local": local_sampler,
+}
 
 
 def navigate(
     f: Field | Simulator,
     y0: TensorLike,
     t: TensorLike,
-    objective: Objective,
+    objective: Objective | Loss,
     *,
     start: Mapping[str, float],
     bounds: Mapping[str, tuple[float, float]],
     params: Mapping[str, TensorLike] | None = None,
     budget: int = 160,
-    method: Literal["hybrid", "gradient"] = "hybrid",
+    method: MethodName | Method = "hybrid",
     step_length: float = 0.1,
+    continuation: bool = False,
+    stop_at_goal: bool = False,
+    verify: bool = True,
     seed: int = 0,
     progress: bool = False,
 ) -> Path:
     """Move the parameters from `start`, in short steps, to where `objective` is lowest.
 
-    Each trial simulates from `y0`. One that blows up is a bad point, not an error.
+    A trial that blows up is a bad point, not an error. Ctrl-C ends the search and returns the path
+    so far; any other exception carries that path as its attribute `path`.
 
     Args:
         f: The right-hand side, as for `simulate`; or a `Simulator`, to set its options.
         y0: One initial state, `(d,)`.
         t: Output times, long enough for transients to die out.
-        objective: From one trajectory `(len(t), d)` to the loss, such as `navigation.periodic()`.
+        objective: Such as `navigation.periodic()`; or any function from one trajectory
+            `(len(t), d)` to the loss.
         start: The first value of each parameter that may move.
         bounds: `(low, high)` for each of them.
         params: Other arguments of `f`, which stay fixed.
-        budget: The number of simulations, with or without a gradient.
-        method: `"hybrid"` follows a smoothed slope while the motion is chaotic, and the exact
-            gradient once it is regular. `"gradient"` is Adam on exact gradients throughout.
-        step_length: The longest step, with each parameter's range counted as 1. Every trial lies
-            within a step of an earlier one.
+        budget: The most simulations that the search makes, with or without a gradient.
+        method: `"hybrid"` follows a smoothed loss while the motion is chaotic, and the exact
+            gradient once it is regular. `"gradient"` is `navigation.gradient_descent()`.
+            `"global"` and `"local"` walk towards the best of points drawn in a rectangle. For a
+            method of your own, see `navigation.Landscape`.
+        step_length: The longest step of the route, with each parameter's range counted as 1.
+        continuation: Start each trial from the last state of the step before, not from `y0`.
+        stop_at_goal: End at the first trial that meets the goal, and do not improve on it.
+        verify: Test the end by a run 25 times as long, with its Lyapunov exponent, and test the
+            segments of the route against regions of diagram space.
         seed: Of the random choices.
         progress: Show a progress bar.
 
     Example:
         >>> import difftopo as dt
-        >>> rossler, y0, t = dt.systems.rossler, [1, 1, 1], torch.linspace(0, 200, 2000)
+        >>> rossler, y0, t = dt.systems.rossler, [1, 1, 1], np.linspace(0, 200, 2000)
         >>> box = {"a": (0.05, 0.3), "c": (4, 14)}
         >>> goal = dt.navigation.periodic()
         >>> path = dt.navigate(rossler, y0, t, goal, start={"a": 0.2, "c": 5.7}, bounds=box)
-        >>> abs(dt.lyapunov_exponent(rossler, y0, 5000, params=path.best).item()) < 0.001
-        True
+        >>> path.reached, path.verdict.motion
+        (True, 'regular')
     """
-    if not callable(objective):
-        raise TypeError(f"objective must be a function of a trajectory, got {objective!r}")
-    box = Box.checked(bounds)
-    origin = box.to_unit(start)
-    budget, seed = integer(budget, "budget", minimum=1), integer(seed, "seed", minimum=0)
-    choice(method, "method", ("hybrid", "gradient"))
-    step_length = min(number(step_length, "step_length", minimum=1e-5), len(origin) ** 0.5)
-    run = _runner(f, y0, t, dict(params or {}), box)
-
-    with _progress_bar(budget, shown=progress) as report:
-        landscape = Landscape(run, objective, box, budget, report)
-        if method == "gradient":
-            route = descend(landscape, origin, step_length)
-        else:
-            route = HybridSearch(landscape, step_length, seed).run(origin)
-    if not np.isfinite(landscape.losses).any():
-        raise SimulationError(
-            "no trial had a finite loss; simulate at start, and apply the objective, to see why"
-        )
-
-    trials, losses = box.from_unit(torch.tensor(landscape.points)), torch.tensor(landscape.losses)
-    return Path(
-        best={name: values[losses.argmin()].item() for name, values in trials.items()},
-        best_loss=losses.min().item(),
-        points={name: values[route] for name, values in trials.items()},
-        losses=losses[route],
-        trials=trials,
-        trial_losses=losses,
-        bounds=box.bounds,
+    objective, box, fixed = Objective.of(objective), Box.checked(bounds), dict(params or {})
+    for name in box.bounds.keys() & fixed.keys():
+        raise ValueError(f"{name!r} is in both params and bounds; it is either fixed or free")
+    return _search(
+        Simulation(f, y0, t, fixed, continuation=continuation),
+        objective,
+        Space.checked(box, step_length, objective.regions),
+        start=start,
+        budget=budget,
+        method=method,
+        stop_at_goal=stop_at_goal,
+        verify=verify,
+        seed=seed,
+        progress=progress,
     )
 
 
-def _runner(
-    f: Field | Simulator, y0: TensorLike, t: TensorLike, fixed: dict[str, TensorLike], box: Box
-) -> Callable[[dict[str, Tensor]], Tensor]:
-    """From a batch of the moving parameters to their trajectories, NaN where they fail."""
-    simulator = copy.copy(f) if isinstance(f, Simulator) else Simulator(f)
-    simulator.stepping = replace(simulator.stepping, raises=False)
-    state, times = as_floats(y0, "y0").detach(), as_floats(t, "t").detach()
-    if state.ndim != 1:
-        raise ValueError(f"y0 must be one state of shape (d,), got {tuple(state.shape)}")
-    if times.numel() < 2:
-        raise ValueError("t must hold at least two times")
-    for name, value in fixed.items():
-        if name in box.bounds:
-            raise ValueError(f"{name!r} is in both params and bounds; it is either fixed or free")
-        if as_floats(value, f"params[{name!r}]").ndim != simulator.param_ndim.get(name, 0):
-            raise ValueError(
-                f"params[{name!r}] must be a single value; for a vector or matrix, pass "
-                "Simulator(f, param_ndim=...) as f"
-            )
-    return lambda moving: simulator(state, times, params={**fixed, **moving})
+def navigate_black_box(
+    measure: Callable[..., TensorLike] | Table,
+    objective: Objective | Loss,
+    *,
+    start: Mapping[str, float],
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    budget: int = 160,
+    method: MethodName | Method = "hybrid",
+    step_length: float = 0.1,
+    stop_at_goal: bool = False,
+    verify: bool = True,
+    seed: int = 0,
+    progress: bool = False,
+) -> Path:
+    """`navigate` without gradients, on another program, an experiment or a `Table`.
+
+    The options are those of `navigate`. There is no long run, so the verdict rests on one trial.
+
+    Args:
+        measure: Takes the moving parameters by name, as floats, and gives `(times,)` or
+            `(times, d)`. NaN, an `ArithmeticError` or a `SimulationError` marks a bad point.
+        bounds: For a table, its own range by default. Its search starts from the row nearest to
+            `start`, and its step is lengthened, if need be, until all rows are connected.
+
+    Example:
+        >>> from difftopo.navigation import amplitude_cap
+        >>> def measure(gain):
+        ...     return gain * np.sin(np.arange(100))
+        >>> goal, box = amplitude_cap(2), {"gain": (1, 5)}
+        >>> path = navigate_black_box(measure, goal, start={"gain": 4}, bounds=box)
+        >>> path.reached, path.best["gain"] < 2
+        (True, True)
+    """
+    if not callable(measure):
+        raise TypeError(f"measure must be a function or a Table, got {type(measure).__name__}")
+    objective, table = Objective.of(objective), measure if isinstance(measure, Table) else None
+    box = Box.checked(table.bounds if table and bounds is None else bounds)
+    space = Space.checked(box, step_length, objective.regions)
+    return _search(
+        BlackBox(measure),
+        objective,
+        space.restricted(table.parameters) if table else space,
+        start=start,
+        budget=budget,
+        method=method,
+        stop_at_goal=stop_at_goal,
+        verify=verify,
+        seed=seed,
+        progress=progress,
+    )
+
+
+def _search(
+    source: Source,
+    objective: Objective,
+    space: Space,
+    *,
+    start: Mapping[str, float],
+    budget: int,
+    method: MethodName | Method,
+    stop_at_goal: bool,
+    verify: bool,
+    seed: int,
+    progress: bool,
+) -> Path:
+    origin = space.snapped(space.box.to_unit(start))
+    if not space.allows(origin[None])[0]:
+        raise ValueError(f"start, {dict(start)}, lies in a forbidden region")
+    budget, seed = integer(budget, "budget", minimum=1), integer(seed, "seed", minimum=0)
+    search = method if callable(method) else _METHODS[choice(method, "method", _METHODS)]
+    landscape = Landscape(source, objective, space, origin, budget, stop_at_goal=stop_at_goal)
+
+    try:
+        with _progress_bar(landscape, shown=progress), suppress(SearchOver):
+            search(landscape, origin, np.random.default_rng(seed))
+        if landscape.has_result:
+            return Conclusion(landscape, verify=verify).path(interrupted=False)
+    except (Exception, KeyboardInterrupt) as error:
+        if not landscape.has_result:
+            raise
+        path = Conclusion(landscape, verify=False).path(interrupted=True)
+        if isinstance(error, KeyboardInterrupt):
+            warnings.warn("navigation was interrupted; its path is not verified", stacklevel=3)
+            return path
+        error.path = path  # type: ignore[attr-defined]
+        error.add_note(f"The path of the {path.simulations} trials so far is this error's .path")
+        raise
+    raise SimulationError(
+        "no trial on a route from start had a finite loss; simulate at start, and apply the "
+        "objective, to see why"
+    )
 
 
 @contextmanager
-def _progress_bar(total: int, *, shown: bool) -> Iterator[Callable[[int, float], None]]:
-    """Gives a function to call with each count of new simulations, and the best loss so far."""
+def _progress_bar(landscape: Landscape, *, shown: bool) -> Iterator[None]:
     if not shown:
-        yield lambda count, best: None
+        yield
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=total, desc="navigating", unit="sim") as bar:
+    with tqdm(total=landscape.budget, desc="navigating", unit="sim") as bar:
 
-        def report(count: int, best: float) -> None:
-            bar.set_postfix_str(f"best loss {best:.3f}", refresh=False)
-            bar.update(count)
+        def report() -> None:
+            bar.set_postfix_str(f"best loss {landscape.losses[landscape.best]:.3f}", refresh=False)
+            bar.update()
 
-        yield report
+        landscape.after_trial = report
+        yield

@@ -1,26 +1,33 @@
-"""Losses that say how far a trajectory is from a wanted behaviour."""
+"""The dictionary of behaviours: losses that say how far a trajectory is from each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, integer, number, widened
-from difftopo._runtime.checks import require
+from difftopo._runtime.arguments import TensorLike, as_floats, number
+from difftopo.diagram import Diagram, check_diagram
+from difftopo.losses.distances.exact import wasserstein
 from difftopo.losses.summaries import max_persistence, persistent_entropy
-from difftopo.persistence.landmarks import farthest_points
-from difftopo.persistence.rips import rips
+from difftopo.navigation.objective import Objective, Reading, Region, Term
+from difftopo.navigation.observation import (
+    FEWEST_SAMPLES,
+    STILL,
+    Window,
+    amplitude,
+    decorrelation,
+    divided,
+    sizes,
+    variance,
+)
+from difftopo.navigation.recurrence import divergence, gap, resting_amplitude
 
-Objective = Callable[[Tensor], Tensor]
-
-_FEWEST_SAMPLES = 12
-_STILL = 1e-3  # motion this small, beside that of the whole trajectory, is a steady state
-_CLOSED = 0.003  # gaps below this share of the orbit's radius count as closed
-_GAP_SAMPLES = 48
+_CLOSED = 0.003  # gaps below this share of the orbit's radius hardly raise the loss
+_MARGIN = 0.95  # a cap's loss sets in early, so that other terms do not push just past it
 
 
-def periodic(*, tail: float = 0.5, landmarks: int = 80) -> Objective:
+def periodic(*, tolerance: float = 0.01, tail: float = 0.5, landmarks: int = 80) -> Objective:
     """A loss that is lowest on a simple closed orbit, and high in chaos and at rest.
 
     The tail of the trajectory is scaled to equal variance in each coordinate and radius 1, so units
@@ -31,15 +38,16 @@ def periodic(*, tail: float = 0.5, landmarks: int = 80) -> Objective:
 
     The first two terms ask for one large loop. A narrow chaotic band and a slow spiral have that
     too; so the gap, from 0 to 1, measures how far the last third of the tail strays from the curve
-    that the rest has drawn. A circle scores about −1.6, and a steady state about 3.5.
+    that the rest has drawn. A circle scores about −1.5, and a steady state about 3.5.
 
     Args:
+        tolerance: The goal is a gap below this. Raise it to the noise level of noisy states.
         tail: The share of the samples, at the end, that is judged. It should cover at least three
             periods, with 15 or more samples in each.
         landmarks: How many points the diagram is taken from.
 
     Returns:
-        A differentiable function from states `(..., times, d)`, with d ≥ 2, to losses `(...)`.
+        A differentiable function from states `(..., times, d)` to losses `(...)`.
 
     Example:
         >>> angle = torch.linspace(0, 100, 1000)
@@ -48,69 +56,289 @@ def periodic(*, tail: float = 0.5, landmarks: int = 80) -> Objective:
         >>> (periodic()(torch.stack([circle, spiral])) < 0).tolist()
         [True, False]
     """
-    tail = number(tail, "tail", minimum=0, strict=True)
-    if tail > 1:
-        raise ValueError(f"tail must be at most 1, got {tail}")
-    return _Periodic(tail, integer(landmarks, "landmarks", minimum=4))
+    tolerance = number(tolerance, "tolerance", minimum=STILL, strict=True)
+    read = partial(_read_periodic, Window.checked(tail, landmarks), tolerance)
+    return Objective((Term("periodic", read, motion="regular"),))
 
 
-@dataclass(frozen=True)
-class _Periodic:
-    tail: float
-    landmarks: int
-
-    def __call__(self, states: TensorLike) -> Tensor:
-        given = as_floats(states, "states")
-        if given.ndim < 2 or given.shape[-1] < 2:
-            raise ValueError(
-                f"states must have shape (..., times, d) with d >= 2, got {tuple(given.shape)}; "
-                "signals.delay_embedding makes that of a single signal"
-            )
-        count = round(self.tail * given.shape[-2])
-        if count < _FEWEST_SAMPLES:
-            raise ValueError(
-                f"the tail of states has {count} samples, and needs at least {_FEWEST_SAMPLES}; "
-                "give more output times"
-            )
-        finite = require({"states contains NaN or infinite values": given.isfinite()})
-        cloud = _standardised(widened(given).where(finite, 0), count)
-        chosen = farthest_points(cloud, min(self.landmarks, count))
-        _, loops = rips(cloud.take_along_dim(chosen[..., None], -2))
-        shape = persistent_entropy(loops) / 2 - max_persistence(loops)
-        return (shape + 0.6 * torch.log1p(_gap(cloud) / _CLOSED)).to(given.dtype)
+def _read_periodic(window: Window, tolerance: float, states: Tensor) -> Reading:
+    cloud = window.standardised(states)
+    loops, opening = window.loops(cloud), gap(cloud)
+    shape = persistent_entropy(loops) / 2 - max_persistence(loops)
+    return Reading(shape + 0.6 * torch.log1p(opening / _CLOSED), opening < tolerance, loops)
 
 
-def _standardised(states: Tensor, count: int) -> Tensor:
-    """The last `count` states, of radius 1; but coordinates that have come to rest stay small."""
-    size = states.detach().abs().amax(-2, keepdim=True)
-    states = states / size.masked_fill(size == 0, 1)  # so that squares stay in range
-    tail = states[..., -count:, :]
-    rounding = 100 * torch.finfo(states.dtype).eps
-    floor = _STILL**2 * states.var(-2, keepdim=True) + rounding**2
-    cloud = (tail - tail.mean(-2, keepdim=True)) / (tail.var(-2, keepdim=True) + floor).sqrt()
-    return cloud / cloud.var(-2, keepdim=True).sum(-1, keepdim=True).clamp(min=1).sqrt()
+def chaotic(*, tail: float = 0.5, landmarks: int = 80) -> Objective:
+    """A loss that is lowest in strong chaos, on states `(..., times, d)` in any units.
+
+    It is −(D + E / 2), on the tail scaled as for `periodic`. E is the persistent entropy of its
+    loops, counted as 0 at rest. A torus has many loops too; so D is the mean logarithm of the
+    growth in distance between close passes, over a quarter of the tail. The goal is D > 0.5.
+
+    Example:
+        >>> import difftopo as dt
+        >>> t, params = torch.linspace(0, 60, 3000), {"rho": [10, 28, 350]}
+        >>> chaotic().met(dt.simulate(dt.systems.lorenz, [1, 1, 1], t, params=params)).tolist()
+        [False, True, False]
+    """
+    read = partial(_read_chaotic, Window.checked(tail, landmarks))
+    return Objective((Term("chaotic", read, motion="chaotic"),))
 
 
-def _gap(cloud: Tensor) -> Tensor:
-    """The distance of the last third from the earlier curve, as a share of that third's radius."""
-    cut = 2 * cloud.shape[-2] // 3
-    earlier, later = cloud[..., :cut, :], cloud[..., cut:, :]
-    points = later[..., :: max(1, later.shape[-2] // _GAP_SAMPLES), :]
-    nearest = torch.cdist(points.detach(), earlier.detach()).argmin(-1, keepdim=True)
-    before, at, after = (
-        earlier.take_along_dim(nearest.clamp(1, cut - 2) + shift, -2) for shift in (-1, 0, 1)
-    )
+def _read_chaotic(window: Window, states: Tensor) -> Reading:
+    cloud = window.standardised(states)
+    loops, growth = window.loops(cloud), divergence(cloud)
+    moving = variance(cloud).sum((-2, -1))  # 1, or nearly 0 at rest
+    return Reading(-growth - moving * persistent_entropy(loops) / 2, growth > 0.5, loops)
 
-    # Between samples the curve is a parabola; a chord would open gaps where sampling is coarse.
-    velocity, bend = (after - before) / 2, (after + before) / 2 - at
-    along = torch.zeros_like(at[..., :1])
-    offset = points - at
-    for _ in range(3):
-        tangent = velocity + 2 * along * bend
-        speed = tangent.square().sum(-1, keepdim=True) + 1e-12
-        along = (along + (offset * tangent).sum(-1, keepdim=True) / speed).clamp(-1, 1)
-        offset = points - at - along * (velocity + along * bend)
 
-    distance = (offset.square().sum(-1).mean(-1) + _STILL**2).sqrt()
-    radius = (later.var(-2).sum(-1) + 1e-12).sqrt()
-    return distance / (distance + radius)
+def steady(*, tolerance: float = STILL, tail: float = 0.5) -> Objective:
+    """A loss that falls as the motion of states `(..., times, d)` dies out.
+
+    The goal is that each coordinate's amplitude in the tail is at most `tolerance` times its
+    amplitude over the whole trajectory. The loss is the mean logarithm of the sum of those two, so
+    a change of units only adds a constant. It reads no diagram, since a drift has no loop.
+
+    Example:
+        >>> t = torch.linspace(0, 30, 300)[:, None]
+        >>> steady().met(torch.stack([t.sin() * torch.exp(-t), t.sin(), t])).tolist()
+        [True, False, False]
+    """
+    tolerance = number(tolerance, "tolerance", minimum=0, strict=True)
+    read = partial(_read_steady, Window.checked(tail), tolerance)
+    return Objective((Term("steady", read, motion="steady"),))
+
+
+def _read_steady(window: Window, tolerance: float, states: Tensor) -> Reading:
+    left, allowed = amplitude(window.tail(states)), resting_amplitude(states, tolerance)
+    motion = left + allowed
+    return Reading(motion.masked_fill(motion == 0, 1).log().mean(-1), (left <= allowed).all(-1))
+
+
+def amplitude_cap(limit: TensorLike, *, tail: float = 0.5) -> Objective:
+    """Keep the amplitude, half the range over the tail, of every coordinate at most `limit`.
+
+    With r the largest ratio of amplitude to limit, the loss is 5 max(0, log(r / 0.95)).
+
+    Args:
+        limit: One number, or one for each coordinate; inf leaves a coordinate free.
+        tail: The share of states `(..., times, d)`, at the end, that is judged.
+
+    Example:
+        >>> wave = torch.linspace(0, 30, 300).sin()[:, None]
+        >>> amplitude_cap(2)(torch.stack([wave, 3 * wave]))
+        tensor([0.0000, 2.28...])
+    """
+    read = partial(_read_amplitude, Window.checked(tail), sizes(limit, "limit"))
+    return Objective((Term("amplitude_cap", read),))
+
+
+def _read_amplitude(window: Window, limit: Tensor, states: Tensor) -> Reading:
+    return _capped(divided(amplitude(window.tail(states)), limit, "limit").amax(-1))
+
+
+def lifetime_cap(limit: float, *, tail: float = 0.5, landmarks: int | None = 80) -> Objective:
+    """Keep the longest H1 lifetime of the tail at most `limit`, with the loss of `amplitude_cap`.
+
+    A circle's lifetime is √3 times its radius. `landmarks=None` uses every sample.
+
+    Example:
+        >>> angle = torch.linspace(0, 30, 300)
+        >>> circle = torch.stack([angle.cos(), angle.sin()], -1)
+        >>> lifetime_cap(2).met(torch.stack([circle, 2 * circle])).tolist()
+        [True, False]
+    """
+    limit = number(limit, "limit", minimum=0, strict=True)
+    read = partial(_read_lifetime, Window.checked(tail, landmarks), limit)
+    return Objective((Term("lifetime_cap", read),))
+
+
+def _read_lifetime(window: Window, limit: float, states: Tensor) -> Reading:
+    loops = window.diagram(states)
+    return _capped(max_persistence(loops) / limit)._replace(diagram=loops)
+
+
+def _capped(ratio: Tensor) -> Reading:
+    return Reading(5 * (ratio / _MARGIN).clamp(min=1).log(), ratio <= 1)
+
+
+def large_loop(
+    at_least: float | None = None, *, tail: float = 0.5, landmarks: int | None = 80
+) -> Objective:
+    """The loss −log M, where M is the longest H1 lifetime of the tail of `(..., times, d)`.
+
+    M is in the units of the state, so it grows with the attractor, periodic or not. To keep the
+    loss finite without a loop, a millionth of the trajectory's amplitude is added to it.
+
+    Args:
+        at_least: The goal for M, if there is one.
+        tail: The share of the samples, at the end, that is judged.
+        landmarks: How many points the diagram is taken from; None for all.
+
+    Example:
+        >>> angle = torch.linspace(0, 30, 300)
+        >>> circle = torch.stack([angle.cos(), angle.sin()], -1)
+        >>> large_loop()(circle) - large_loop()(2 * circle)
+        tensor(0.6931)
+    """
+    goal = None if at_least is None else number(at_least, "at_least", minimum=0)
+    read = partial(_read_loop, Window.checked(tail, landmarks), goal)
+    return Objective((Term("large_loop", read),))
+
+
+def _read_loop(window: Window, at_least: float | None, states: Tensor) -> Reading:
+    loops = window.diagram(states)
+    longest = max_persistence(loops)
+    size = longest + 1e-6 * amplitude(states).amax(-1)
+    loss = -size.clamp(min=torch.finfo(size.dtype).tiny).log()
+    return Reading(loss, None if at_least is None else longest >= at_least, loops)
+
+
+def match_diagram(
+    target: Diagram,
+    *,
+    within: float | None = None,
+    tail: float = 0.5,
+    landmarks: int | None = 80,
+) -> Objective:
+    """The Wasserstein distance, of order 2, from the H1 diagram of the tail to `target`.
+
+    Args:
+        target: One diagram, in the units of the state. Its infinite bars are ignored.
+        within: The goal for that distance, if there is one.
+        tail: The share of states `(..., times, d)`, at the end, that is judged.
+        landmarks: How many points the diagram is taken from; None for all.
+
+    Example:
+        >>> angle = torch.linspace(0, 30, 300)
+        >>> circle = torch.stack([angle.cos(), angle.sin()], -1)
+        >>> loss = match_diagram(Diagram.from_pairs([[0.2, 3.5]]), within=0.2)
+        >>> loss.met(torch.stack([circle, 2 * circle])).tolist()
+        [False, True]
+    """
+    check_diagram(target, "target")
+    if target.batch_shape or target.superlevel:
+        raise ValueError("target must be one Rips diagram, not a batch or a superlevel one")
+    goal = None if within is None else number(within, "within", minimum=0)
+    read = partial(_read_match, Window.checked(tail, landmarks), target.finite().detach(), goal)
+    return Objective((Term("match_diagram", read),))
+
+
+def _read_match(window: Window, target: Diagram, within: float | None, states: Tensor) -> Reading:
+    loops = window.diagram(states)
+    distance = wasserstein(loops, target.to(states), order=2)
+    return Reading(distance, None if within is None else distance <= within, loops)
+
+
+def match_signal(
+    signal: TensorLike,
+    *,
+    within: float | None = None,
+    dimension: int = 3,
+    delay: int | None = None,
+    tail: float = 0.5,
+    landmarks: int | None = 80,
+) -> Objective:
+    """`match_diagram`, with the diagram of a measurement as its target.
+
+    The measurement need not share the simulation's phase or initial state. Use `observing` to say
+    which part of the state was measured.
+
+    Args:
+        signal: `(times,)` or `(times, k)`, free of transients and sampled at the interval of `t`.
+        within: The goal for the distance, if there is one.
+        dimension: Of the delay embedding that a single signal and the simulation both get.
+        delay: In samples; by default the first zero of the signal's autocorrelation.
+        tail: The share of the simulation, at the end, that is judged.
+        landmarks: How many points each diagram is taken from; None for all.
+
+    Example:
+        >>> t = torch.linspace(0, 60, 600)
+        >>> waves = torch.stack([t.sin(), 2 * t.sin(), 3 * t.sin()])[..., None]
+        >>> match_signal(2 * t.cos())(waves).argmin()
+        tensor(1)
+    """
+    measured = as_floats(signal, "signal").detach()
+    if measured.ndim not in (1, 2) or len(measured) < FEWEST_SAMPLES:
+        raise ValueError(
+            f"signal must have shape (times,) or (times, k), with at least {FEWEST_SAMPLES} "
+            f"times, got {tuple(measured.shape)}"
+        )
+    if not measured.isfinite().all():
+        raise ValueError("signal contains NaN or infinite values")
+    measured = measured.reshape(len(measured), -1)
+    channels = measured.shape[1]
+    if channels == 1 and delay is None:
+        delay = int(decorrelation(measured[:, 0]))
+
+    def seen(objective: Objective) -> Objective:
+        return objective.observing(dimension=dimension, delay=delay) if channels == 1 else objective
+
+    target = seen(large_loop(tail=1, landmarks=landmarks)).score(measured).diagram
+    assert target is not None
+    (term,) = seen(match_diagram(target, within=within, tail=tail, landmarks=landmarks)).terms
+    return Objective((Term("match_signal", partial(_read_channels, term, channels)),))
+
+
+def _read_channels(term: Term, channels: int, states: Tensor) -> Reading:
+    if states.shape[-1] != channels:
+        raise ValueError(
+            f"signal has {channels} channels and the state {states.shape[-1]}; say which were "
+            "measured, as in match_signal(signal).observing(0)"
+        )
+    return term.read(states)
+
+
+def forbid_parameters(region: Region) -> Objective:
+    """Keep a search out of a region of parameter space. It adds nothing to the loss.
+
+    No trial is simulated there, and no segment of the route crosses it.
+
+    Args:
+        region: Takes any of the moving parameters by name, as tensors of one shape, and is true or
+            positive where they are forbidden.
+
+    Example:
+        >>> periodic() + forbid_parameters(lambda a, c: (a > 0.15) & (c < 5))
+        periodic + forbid_parameters
+    """
+    if not callable(region):
+        raise TypeError(f"region must be a function of the parameters, got {region!r}")
+    return Objective(regions=(region,))
+
+
+def forbid_diagrams(
+    region: Callable[[Diagram], TensorLike], *, tail: float = 0.5, landmarks: int | None = 80
+) -> Objective:
+    """Keep a route out of a region of diagram space. It adds nothing to the loss.
+
+    Only a simulation can tell where the region lies, so trials do enter it; but the search never
+    steps on from one that has.
+
+    Args:
+        region: Takes the H1 diagram of the tail, in the units of the state, and is true or positive
+            where it is forbidden.
+        tail: The share of states `(..., times, d)`, at the end, that is judged.
+        landmarks: How many points the diagram is taken from; None for all.
+
+    Example:
+        >>> angle = torch.linspace(0, 30, 300)
+        >>> circle = torch.stack([angle.cos(), angle.sin()], -1)
+        >>> allowed = forbid_diagrams(lambda loops: max_persistence(loops) > 2)
+        >>> allowed.met(torch.stack([circle, 2 * circle])).tolist()
+        [True, False]
+    """
+    if not callable(region):
+        raise TypeError(f"region must be a function of a diagram, got {region!r}")
+    read = partial(_read_allowed, Window.checked(tail, landmarks), region)
+    return Objective((Term("forbid_diagrams", read, mandatory=True),))
+
+
+def _read_allowed(
+    window: Window, region: Callable[[Diagram], TensorLike], states: Tensor
+) -> Reading:
+    loops = window.diagram(states.detach())
+    depth = as_floats(region(loops), "the result of region")
+    if depth.shape != loops.batch_shape:
+        raise ValueError(f"region must give one value for each diagram, got {tuple(depth.shape)}")
+    return Reading(states.new_zeros(depth.shape), depth <= 0, loops)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from difftopo._runtime.jit import Array
+from difftopo.diagram import Diagram
+from difftopo.navigation.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,47 +14,57 @@ class Path:
     """A route through parameter space, and all that was tried on the way.
 
     Attributes:
-        best: The parameters with the lowest loss of all trials.
+        best: The parameters at the end of the route. They have the lowest loss of the trials that
+            meet the goal, or of all trials if none does.
         best_loss: That loss.
+        verdict: Whether they meet the goal, and the motion that a long run shows there.
         points: For each parameter, its values `(steps,)` along the route, from the start.
         losses: The loss at each point of the route.
+        diagrams: The H1 diagram at each, as a batch: the first that the objective takes, or else
+            that of the second half of the trajectory.
         trials: For each parameter, its value `(simulations,)` in every simulation, in order.
-        trial_losses: The loss of each trial; infinite if the simulation failed.
+        trial_losses: The loss of each trial; infinite if it failed or was forbidden.
+        records: The index of each trial that was the best so far, in order.
+        checks: How many further runs, outside the budget, verified the route.
+        interrupted: Whether the search was cut short, by Ctrl-C or an error.
         bounds: The box that was searched.
     """
 
     best: dict[str, float]
     best_loss: float
+    verdict: Verdict
     points: dict[str, Tensor]
     losses: Tensor
+    diagrams: Diagram
     trials: dict[str, Tensor]
     trial_losses: Tensor
+    records: list[int]
+    checks: int
+    interrupted: bool
     bounds: dict[str, tuple[float, float]]
 
     @property
+    def reached(self) -> bool | None:
+        """Whether the goal was reached; None if the objective sets none."""
+        return self.verdict.reached
+
+    @property
     def simulations(self) -> int:
-        """How many trajectories were simulated."""
+        """How many trajectories the search simulated."""
         return len(self.trial_losses)
+
+    @property
+    def length(self) -> float:
+        """Of the route, with each parameter's range counted as 1."""
+        steps = [
+            self.points[name].diff() / (high - low) for name, (low, high) in self.bounds.items()
+        ]
+        return torch.stack(steps).norm(dim=0).sum().item()
 
     def __repr__(self) -> str:
         best = ", ".join(f"{name}={value:.6g}" for name, value in self.best.items())
         return (
-            f"Path(best: {best}; loss {self.losses[0]:.3g} -> {self.best_loss:.3g}; "
+            f"Path({'interrupted; ' * self.interrupted}{self.verdict}; best: {best}; "
+            f"loss {self.losses[0]:.3g} -> {self.best_loss:.3g}; "
             f"{len(self.losses) - 1} steps, {self.simulations} simulations)"
         )
-
-
-def shortest_route(points: Array, end: int, step_length: float) -> Array:
-    """The indices of the shortest chain of steps from the first point to point `end`."""
-    lengths, previous = np.full(len(points), np.inf), np.zeros(len(points), int)
-    lengths[0], current, done = 0, 0, np.zeros(len(points), bool)
-    while current != end:  # Dijkstra's algorithm
-        done[current] = True
-        steps = np.linalg.norm(points - points[current], axis=1)
-        shorter = (steps <= step_length * (1 + 1e-9)) & (lengths[current] + steps < lengths - 1e-12)
-        lengths[shorter], previous[shorter] = lengths[current] + steps[shorter], current
-        current = int(np.where(done, np.inf, lengths).argmin())
-    route = [end]
-    while route[-1]:
-        route.append(previous[route[-1]])
-    return np.array(route[::-1])

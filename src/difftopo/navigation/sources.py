@@ -1,0 +1,145 @@
+"""What turns parameters into a trajectory: a simulator, a black box, or a table."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike, as_floats, check_finite
+from difftopo._runtime.jit import Array
+from difftopo.dynamics.lyapunov import lyapunov_exponent
+from difftopo.dynamics.problem import Field
+from difftopo.dynamics.simulation import Simulator
+from difftopo.dynamics.stepping import SimulationError
+
+# From the moving parameters, and the last state of the previous step, to states `(times, d)`.
+Source = Callable[[dict[str, Tensor], Tensor | None], Tensor]
+
+_LONG_RUN = 25  # spans of t
+
+
+class Simulation:
+    """A simulator with its initial state, times and fixed parameters. A failure gives NaN."""
+
+    def __init__(
+        self,
+        f: Field | Simulator,
+        y0: TensorLike,
+        t: TensorLike,
+        fixed: Mapping[str, TensorLike],
+        *,
+        continuation: bool,
+    ) -> None:
+        self._simulator = copy.copy(f) if isinstance(f, Simulator) else Simulator(f)
+        self._simulator.stepping = replace(self._simulator.stepping, raises=False)
+        self._y0, self._t = as_floats(y0, "y0").detach(), as_floats(t, "t").detach()
+        self._fixed, self.continuation = fixed, continuation
+        if self._y0.ndim != 1:
+            raise ValueError(f"y0 must be one state of shape (d,), got {tuple(self._y0.shape)}")
+        if self._t.numel() < 2:
+            raise ValueError("t must hold at least two times")
+        for name, value in fixed.items():
+            ndim = as_floats(value, f"params[{name!r}]").ndim
+            if ndim != self._simulator.param_ndim.get(name, 0):
+                raise ValueError(
+                    f"params[{name!r}] must be a single value; for a vector or matrix, pass "
+                    "Simulator(f, param_ndim=...) as f"
+                )
+
+    def __call__(self, moving: dict[str, Tensor], last: Tensor | None) -> Tensor:
+        y0 = last if self.continuation and last is not None else self._y0
+        return self._simulator(y0, self._t, params={**self._fixed, **moving})
+
+    @property
+    def long_duration(self) -> float:
+        """How long the run is that checks an answer."""
+        return _LONG_RUN * (self._t[-1] - self._t[0]).item()
+
+    def late_states(self, moving: Mapping[str, float], y0: Tensor) -> Tensor:
+        """Like a trial from `y0`, with every sample but the first put off by the long duration."""
+        times = self._t.double()
+        times = torch.cat([times[:1], times[1:] + self.long_duration])
+        return self._patient()(y0, times, params={**self._fixed, **moving})
+
+    def exponent(self, moving: Mapping[str, float], y0: Tensor) -> float | None:
+        """The largest Lyapunov exponent of the long run, if this kind of simulator has one."""
+        params = {**self._fixed, **moving}
+        try:
+            found = lyapunov_exponent(
+                self._simulator.f,
+                y0,
+                self.long_duration,
+                params=params,
+                param_ndim=self._simulator.param_ndim,
+                on_failure="nan",
+            )
+        except (NotImplementedError, ValueError):
+            return None
+        return None if found.isnan() else found.item()
+
+    def _patient(self) -> Simulator:
+        simulator, stepping = copy.copy(self._simulator), self._simulator.stepping
+        simulator.stepping = replace(stepping, max_steps=2 * _LONG_RUN * stepping.max_steps)
+        return simulator
+
+
+@dataclass(frozen=True)
+class BlackBox:
+    """Any function from plain numbers to a trajectory. A numerical error in it gives NaN."""
+
+    measure: Callable[..., TensorLike]
+
+    def __call__(self, moving: dict[str, Tensor], last: Tensor | None) -> Tensor:
+        try:
+            measured = self.measure(**{name: value.item() for name, value in moving.items()})
+        except (ArithmeticError, SimulationError):
+            return torch.full((1, 1), torch.nan)
+        states = as_floats(measured, "the result of measure").detach()
+        if states.ndim not in (1, 2):
+            raise ValueError(f"measure must give (times,) or (times, d), got {tuple(states.shape)}")
+        return states if states.ndim == 2 else states[:, None]
+
+
+class Table:
+    """Measurements that were taken beforehand, for `navigate_black_box`.
+
+    A search tries only the table's own rows, so every point of its route has been measured.
+
+    Args:
+        parameters: For each name, its value in each row, `(rows,)`. They need not form a grid.
+        measurements: `(rows, times)` or `(rows, times, d)`; NaN in a row that failed.
+
+    Example:
+        >>> table = Table({"gain": [1, 2]}, [[0, 1, 0], [0, 2, 0]])
+        >>> table(gain=2)
+        tensor([0., 2., 0.], dtype=torch.float64)
+    """
+
+    def __init__(self, parameters: Mapping[str, TensorLike], measurements: TensorLike) -> None:
+        self.measurements = as_floats(measurements, "measurements").detach()
+        shape = tuple(self.measurements.shape)
+        if len(shape) not in (2, 3) or 0 in shape:
+            raise ValueError(f"measurements must be (rows, times) or (rows, times, d), got {shape}")
+        if not isinstance(parameters, Mapping) or not parameters:
+            raise ValueError("parameters must map at least one name to its value in each row")
+        self.parameters: dict[str, Array] = {}
+        for name, values in parameters.items():
+            label = f"parameters[{name!r}]"
+            column = as_floats(values, label).detach().cpu().double().numpy()
+            if column.shape != shape[:1]:
+                raise ValueError(f"{label} must have shape {shape[:1]}, got {column.shape}")
+            check_finite(column, label)
+            self.parameters[name] = column
+
+    @property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """The range of each parameter."""
+        return {name: (float(x.min()), float(x.max())) for name, x in self.parameters.items()}
+
+    def __call__(self, **values: float) -> Tensor:
+        """The measurement in the nearest row."""
+        offsets = [(x - values[name]) / (np.ptp(x) or 1) for name, x in self.parameters.items()]
+        return self.measurements[np.square(offsets).sum(0).argmin()]

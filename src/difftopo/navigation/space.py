@@ -1,0 +1,173 @@
+"""Where a search may step: a box of parameters as the unit cube, less its forbidden regions."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import as_floats, number
+from difftopo._runtime.jit import Array
+from difftopo.navigation.objective import Region
+
+_RESOLUTION = 1e-4  # segments are tested against forbidden regions at points this far apart
+_DETOURS = 48
+_SINGLE_PRECISION = 2.0**-23  # a bound that has been through float32 is still on the bound
+
+
+@dataclass(frozen=True)
+class Box:
+    """Named parameters and their bounds, mapped onto the unit cube."""
+
+    bounds: dict[str, tuple[float, float]]
+
+    @staticmethod
+    def checked(bounds: Mapping[str, tuple[float, float]] | None) -> "Box":
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise ValueError(f"bounds must map at least one name to (low, high), got {bounds!r}")
+        ranges = {}
+        for name, pair in bounds.items():
+            label = f"bounds[{name!r}]"
+            if np.shape(pair) != (2,):
+                raise ValueError(f"{label} must be a pair (low, high), got {pair!r}")
+            low, high = (number(end, label) for end in pair)
+            if not 0 < high - low < math.inf:
+                raise ValueError(f"{label} must be finite with low < high, got {pair!r}")
+            ranges[name] = (low, high)
+        return Box(ranges)
+
+    def to_unit(self, start: Mapping[str, float]) -> Array:
+        if not isinstance(start, Mapping) or set(start) != set(self.bounds):
+            raise ValueError(
+                f"start must give a value for each of {list(self.bounds)} and no other"
+            )
+        point = []
+        for name, (low, high) in self.bounds.items():
+            value = number(start[name], f"start[{name!r}]")
+            slack = _SINGLE_PRECISION * abs(value)
+            if not low - slack <= value <= high + slack or math.isinf(value):
+                raise ValueError(f"start[{name!r}] is {value}, outside its bounds {(low, high)}")
+            point.append((value - low) / (high - low))
+        return np.clip(point, 0, 1)
+
+    def from_unit(self, points: Tensor) -> dict[str, Tensor]:
+        low, high = points.new_tensor(list(self.bounds.values())).T
+        return dict(zip(self.bounds, low.lerp(high, points).unbind(-1), strict=True))
+
+
+@dataclass(frozen=True)
+class Space:
+    """The moves that are open to a search. Points are arrays `(..., parameters)` in the unit cube.
+
+    Attributes:
+        box: What the cube stands for.
+        step_length: The longest step.
+        regions: Those that are forbidden.
+        sites: The only points that can be tried, as for a table; None if any can.
+    """
+
+    box: Box
+    step_length: float
+    regions: Sequence[Region] = ()
+    sites: Array | None = None
+
+    @staticmethod
+    def checked(box: Box, step_length: float, regions: Sequence[Region]) -> "Space":
+        longest = number(step_length, "step_length", minimum=1e-5)
+        return Space(box, min(longest, math.sqrt(len(box.bounds))), regions)
+
+    def restricted(self, columns: Mapping[str, Array]) -> "Space":
+        """Only the rows of a table that lie in the box, with a step that connects them all."""
+        bounds = self.box.bounds
+        if set(columns) != set(bounds):
+            raise ValueError(f"bounds must name the table's {list(columns)}, got {list(bounds)}")
+        rows = np.column_stack([(columns[x] - a) / (b - a) for x, (a, b) in bounds.items()])
+        sites = rows[(abs(rows - 0.5) <= 0.5 + _SINGLE_PRECISION).all(1)]
+        if not len(sites):
+            raise ValueError(f"no row of the table lies within bounds, {bounds}")
+        return replace(self, sites=sites, step_length=max(self.step_length, _widest_gap(sites)))
+
+    def allows(self, points: Array) -> Array:
+        """Whether each point lies outside every forbidden region."""
+        allowed = np.ones(points.shape[:-1], bool)
+        for region in self.regions:
+            allowed &= _depth(region, self.box.from_unit(torch.tensor(points))) <= 0
+        return allowed
+
+    def within_step(self, distances: Array) -> Array:
+        """Whether each distance is at most a step, but for rounding."""
+        return distances <= self.step_length * (1 + 1e-9)
+
+    def clear(self, origin: Array, end: Array) -> bool:
+        """Whether the segment between two points stays out of the forbidden regions."""
+        if not self.regions:
+            return True
+        count = math.ceil(math.dist(origin, end) / _RESOLUTION) + 2
+        return bool(self.allows(np.linspace(origin, end, count)).all())
+
+    def snapped(self, point: Array) -> Array:
+        """The nearest point that can be tried."""
+        if self.sites is None:
+            return point.clip(0, 1)
+        return self.sites[np.linalg.norm(self.sites - point, axis=1).argmin()]
+
+    def towards(self, origin: Array, target: Array) -> Array:
+        """One step towards the target, sliding along whatever is in the way; at worst, `origin`."""
+        target = target.clip(0, 1)
+        distance = math.dist(origin, target)
+        length = min(distance, self.step_length)
+        if self.sites is not None:
+            ends = self.sites[self.within_step(np.linalg.norm(self.sites - origin, axis=1))]
+        elif distance == 0:
+            return origin
+        else:
+            straight = (origin + (target - origin) * length / distance).clip(0, 1)
+            if self.clear(origin, straight):
+                return straight
+            random = np.random.default_rng(np.frombuffer(straight.tobytes(), np.uint32))
+            turns = directions(random, _DETOURS, len(origin))
+            ends = (origin + length * turns).clip(0, 1)
+        ends = ends[self.allows(ends)]
+        ends = ends[np.linalg.norm(ends - target, axis=1).argsort()]
+        return next((end for end in ends if self.clear(origin, end)), origin)
+
+
+def directions(random: np.random.Generator, count: int, size: int) -> Array:
+    """Random unit vectors, `(count, size)`."""
+    vectors = random.normal(size=(count, size))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _widest_gap(sites: Array) -> float:
+    """The longest edge of a minimum spanning tree, by Prim's algorithm."""
+    widest, newest, waiting, gaps = 0.0, sites[0], sites[1:], np.full(len(sites) - 1, np.inf)
+    while len(waiting):
+        gaps = np.minimum(gaps, np.linalg.norm(waiting - newest, axis=1))
+        nearest = gaps.argmin()
+        widest, newest = max(widest, gaps[nearest]), waiting[nearest]
+        waiting, gaps = np.delete(waiting, nearest, 0), np.delete(gaps, nearest)
+    return widest
+
+
+def _depth(region: Region, values: dict[str, Tensor]) -> Array:
+    """The region's value, given those of the parameters that it asks for."""
+    shape = next(iter(values.values())).shape
+    asked = inspect.signature(region).parameters
+    takes_all = any(x.kind == x.VAR_KEYWORD for x in asked.values())
+    try:
+        depth = region(**{name: x for name, x in values.items() if takes_all or name in asked})
+    except Exception as error:
+        error.add_note(
+            f"A forbidden region takes any of {list(values)} by name, as tensors of many points; "
+            "join its conditions with & and |."
+        )
+        raise
+    result = as_floats(depth, "the result of region").detach()
+    if result.shape != shape:
+        raise ValueError(
+            f"region must give one value for each point, {tuple(shape)}, got {tuple(result.shape)}"
+        )
+    return result.numpy()

@@ -1,0 +1,90 @@
+"""Whether the end of a route does what was asked, by a far longer run than the search made."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from difftopo.navigation.objective import Objective, Score
+from difftopo.navigation.observation import amplitude
+from difftopo.navigation.recurrence import resting_amplitude
+from difftopo.navigation.sources import Simulation
+
+Motion = Literal["steady", "regular", "chaotic", "unbounded", "unknown"]
+
+# In the long run, neighbours part by at least e to this power in chaos. On a periodic or
+# quasi-periodic orbit they part at most linearly, which gives a fitted power under 2.
+_CHAOTIC_GROWTH = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of the goal.
+
+    Attributes:
+        reached: Whether every goal is met; None if the objective sets none.
+        faults: Why not, in words.
+        motion: In the long run. `"regular"` is periodic or quasi-periodic.
+        exponent: The largest Lyapunov exponent of that run; None if there is none.
+    """
+
+    reached: bool | None
+    faults: tuple[str, ...] = ()
+    motion: Motion = "unknown"
+    exponent: float | None = None
+
+    def __str__(self) -> str:
+        goal = {
+            True: "goal reached",
+            False: f"GOAL NOT REACHED: {', and '.join(self.faults)}",
+            None: "no goal was set",
+        }[self.reached]
+        exponent = f"Lyapunov exponent {self.exponent:z.3g}" if self.exponent is not None else None
+        motion = "" if self.motion == "unknown" else f"{self.motion} motion, "
+        return f"{goal}; {motion}{exponent or 'no Lyapunov exponent could be had'}"
+
+
+def from_trial(score: Score) -> Verdict:
+    """The verdict of one trial alone."""
+    faults = tuple(f"{term.name} is not met" for term in score.missed)
+    return Verdict(not faults if score.has_goal else None, faults)
+
+
+def from_long_run(
+    simulation: Simulation,
+    objective: Objective,
+    score: Score,
+    params: Mapping[str, float],
+    y0: Tensor,
+) -> Verdict:
+    """The verdict of a trial, once its goals have been tested again at the end of a long run."""
+    faults = list(from_trial(score).faults)
+    late, exponent = simulation.late_states(params, y0), None
+    motion: Motion = "unbounded"
+    if late.isfinite().all():
+        exponent = simulation.exponent(params, y0)
+        motion = _motion(late, exponent, simulation.long_duration)
+        if not faults and score.goals:
+            faults = [f"{term.name} does not last" for term in objective.score(late).missed]
+    elif score.goals:
+        faults.append("the long run fails")
+
+    # Only chaos is settled by the exponent: a goal may concern part of the state, or allow ripple.
+    wanted = {term.motion for term, _ in score.goals} - {None}
+    if not faults and exponent is not None and wanted:
+        if motion == "chaotic" and wanted == {"regular"}:
+            faults.append("the long run is chaotic")
+        elif motion != "chaotic" and "chaotic" in wanted:
+            faults.append("the long run is not chaotic")
+    reached = not faults if faults or score.has_goal else None
+    return Verdict(reached, tuple(faults), motion, exponent)
+
+
+def _motion(late: Tensor, exponent: float | None, duration: float) -> Motion:
+    tail = late[len(late) // 2 :]
+    if len(tail) > 1 and (amplitude(tail) <= resting_amplitude(late)).all():
+        return "steady"
+    if exponent is None or len(tail) == 1:
+        return "unknown"
+    return "chaotic" if exponent * duration > _CHAOTIC_GROWTH else "regular"
