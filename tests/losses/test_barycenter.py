@@ -77,3 +77,7 @@ def test_under_vmap_and_compile():
 def test_bad_arguments(second, options, message):
     with pytest.raises(ValueError, match=message):
         dt.barycenter([diagram([(0, 1)]), diagram(second)], **options)
+
+
+def test_the_homology_dimension_is_kept():
+    assert dt.barycenter(dt.sublevel(random_tensor(3, 9), 1)[0]).dim == 0

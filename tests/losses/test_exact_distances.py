@@ -274,3 +274,15 @@ def test_operators_are_well_formed(name, options):
     index = torch.tensor([[[0, 0], [1, 0]]] * 2)
     operator = getattr(torch.ops.difftopo, name).default
     assert set(torch.library.opcheck(operator, (a, b, index, *options)).values()) == {"SUCCESS"}
+
+
+def test_float32_bars_whose_length_overflows_are_refused():
+    with pytest.raises(ValueError, match="could overflow"):
+        dt.wasserstein(diagram([(-2e38, 2e38)], torch.float32), diagram([], torch.float32))
+
+
+def test_an_order_beyond_float32_has_the_gradient_of_the_bottleneck():
+    pairs = torch.tensor([[0.0, 4], [9, 19]], requires_grad=True)
+    b = diagram([(0, 5), (9, 21)], torch.float32)
+    dt.wasserstein(dt.Diagram.from_pairs(pairs), b, 1e50).backward()
+    assert pairs.grad.tolist() == [[0, 0], [0, -1]]

@@ -105,3 +105,12 @@ def test_bad_options_and_sizes():
         dt.entropic_wasserstein(a, a, INF, blur=1)
     with pytest.raises(ValueError, match=r"a has 2,001 .* use wasserstein"):
         dt.entropic_wasserstein(diagram([(0, 1)] * 2001), a, blur=1)
+
+
+@pytest.mark.parametrize(("order", "blur"), [(2, 1e-7), (50, 0.1), (1000, 0.01), (2, 1e-300)])
+def test_entropic_derivatives_of_infinite_bars_are_exact_at_any_blur(order, blur):
+    pairs = torch.tensor([[0, 1], [1, INF]], dtype=torch.float64, requires_grad=True)
+    a, b = dt.Diagram.from_pairs(pairs), diagram([(0, 1), (2, INF)])
+    value = dt.entropic_wasserstein(a, b, order, blur=blur)
+    assert value.item() == pytest.approx(1)
+    assert torch.autograd.grad(value, pairs)[0].flatten().tolist() == pytest.approx([0, 0, -1, 0])

@@ -13,7 +13,7 @@ from difftopo.losses.assignment.paths import DIAGONAL, Side, new_search, new_sid
 from difftopo.losses.assignment.sites import Sites, arrange
 
 _SAFE_COST = 1e-200  # beside a cost this large, those that underflow are below rounding
-_AS_GOOD_AS_INFINITE = 1e14  # an order whose distance is the bottleneck's, up to rounding
+AS_GOOD_AS_INFINITE = 1e14  # an order whose distance is the bottleneck's, up to rounding
 
 
 @kernel
@@ -68,7 +68,7 @@ def match_pairs(
 @leaf
 def _first_metric(rows: Sites, columns: Sites, order: float, ground: float) -> Metric:
     """In units of the longest bar no useful cost overflows, and usually none underflows."""
-    if order >= _AS_GOOD_AS_INFINITE:
+    if order >= AS_GOOD_AS_INFINITE:
         return Metric(math.inf, ground, 1.0)
     return in_units(max(_longest_bar(rows), _longest_bar(columns)), order, ground)
 
@@ -79,7 +79,7 @@ def _is_final(metric: Metric, order: float, longest: float) -> bool:
     if longest == 0:
         return True
     if metric.order == math.inf:
-        return order >= _AS_GOOD_AS_INFINITE
+        return order >= AS_GOOD_AS_INFINITE
     return (longest * metric.scale) ** max(order, 2.0) > _SAFE_COST
 
 

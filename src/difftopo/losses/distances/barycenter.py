@@ -54,7 +54,7 @@ def barycenter(
     means = means.reshape(*batch_shape, members.shape[2], 2)
     birth, death = (-means if group.superlevel else means).unbind(-1)
     mask = birth != death
-    return Diagram(birth, death, mask, superlevel=group.superlevel).where(mask)
+    return Diagram(birth, death, mask, superlevel=group.superlevel, dim=group.dim).where(mask)
 
 
 def _means(bars: Tensor, shares: Tensor, members: Tensor) -> Tensor:

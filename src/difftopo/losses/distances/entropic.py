@@ -23,6 +23,7 @@ from difftopo.losses.distances.sinkhorn import entropic_plan, newton_step
 _MOST_BARS = 2_000
 _LARGEST_COST = 1e9  # in units of blur ** order; beyond it, rounding would rival the entropy
 _HOPELESS_EXCESS = 1e4  # a move that costs this much more than a whole matching gets no mass
+_SHARPEST = 1e100  # on (distance / blur) ** order, which bars that never die can make overflow
 
 
 def entropic_wasserstein(
@@ -68,7 +69,8 @@ def entropic_wasserstein_of(
     unit = distances.where(usable, 1)
     moves = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), -1)
     costs = _live_costs(pairs, moves.where(plans[..., None] > 0, -1), unit, order, ground)
-    change = (costs.detach() - costs) * (unit / blurs).pow(order).where(usable, 0)[:, None, None]
+    sharpness = (unit[:, None] / blurs).pow(order).clamp(max=_SHARPEST).where(usable[:, None], 0)
+    change = (costs.detach() - costs) * sharpness[..., None]
     # At the solution these steps change no value, but each makes one more derivative exact.
     for _ in range(2):
         excess = plans * change.expm1()
@@ -89,7 +91,7 @@ def _live_costs(pairs: Pairs, moves: Tensor, unit: Tensor, order: float, ground:
 
 class _Transport(NamedTuple):
     distance: float
-    blur: float  # the one that was used
+    blurs: Array = np.array([math.inf])  # as used in each row; inf where the plan cannot change
     plan: Array = np.zeros((1, 1))
     rows: Array = np.array([-1])  # the bar that each row of the plan stands for; -1, the diagonal
     columns: Array = np.array([-1])
@@ -107,21 +109,18 @@ def _compute(
             for i, j in index[start:end]
             if not stop[0]
         )
-        return [x if with_plans else _Transport(x.distance, x.blur) for x in each]
+        return [x if with_plans else _Transport(x.distance) for x in each]
 
     # Small problems are all Python, which one thread runs fastest and Ctrl-C can stop anyway.
     seconds = math.inf if a.shape[1] * b.shape[1] > 5000 else 0
     found = list(chain(*map_chunks(job, len(index), seconds=seconds)))
     n, m = np.max([(2, 2), *(x.plan.shape for x in found)], axis=0)
-    distances, blurs, plans = (
-        np.empty(len(found)),
-        np.empty(len(found)),
-        np.zeros((len(found), n, m)),
-    )
+    distances, plans = np.empty(len(found)), np.zeros((len(found), n, m))
+    blurs = np.full((len(found), n), math.inf)
     rows, columns = np.full((len(found), n), -1), np.full((len(found), m), -1)
     for k, x in enumerate(found):
         n, m = x.plan.shape
-        distances[k], blurs[k], plans[k, :n, :m], rows[k, :n], columns[k, :m] = x
+        distances[k], blurs[k, :n], plans[k, :n, :m], rows[k, :n], columns[k, :m] = x
     return [x.reshape(*batch, *x.shape[1:]) for x in (distances, blurs, plans, rows, columns)]
 
 
@@ -130,7 +129,7 @@ def _transport(
 ) -> _Transport:
     endless = endless_bars(a), endless_bars(b)
     if len(endless[0]) != len(endless[1]):
-        return _Transport(math.inf, blur)
+        return _Transport(math.inf)
     rows, columns = (np.flatnonzero((x[:, 0] < x[:, 1]) & (x[:, 1] < math.inf)) for x in (a, b))
     exact = np.zeros(1)
     one_pair, no_moves = np.zeros((1, 2), np.int64), np.empty((1, 0, 2), np.int64)
@@ -146,7 +145,8 @@ def _transport(
     used = plan > 0
     unit = lengths[used].max() or 1.0
     distance = unit * (plan[used] @ (lengths[used] / unit) ** order) ** (1 / order)
-    return _Transport(float(distance), blur, plan, rows, columns)
+    blurs = np.where(np.arange(len(rows)) <= n, blur, math.inf)
+    return _Transport(float(distance), blurs, plan, rows, columns)
 
 
 def _finite_plan(lengths: Array, exact: float, order: float, blur: float, stop: Array) -> Array:
@@ -177,7 +177,7 @@ def _describe(
     batch, n, m = index.shape[:2], dynamic_size(), dynamic_size()
     torch._check(n > 1)  # inductor must know this to lay out a matrix product
     torch._check(m > 1)
-    values = [a.new_empty((*batch, *shape), dtype=torch.float64) for shape in ((), (), (n, m))]
+    values = [a.new_empty((*batch, *shape), dtype=torch.float64) for shape in ((), (n,), (n, m))]
     return [*values, index.new_empty((*batch, n)), index.new_empty((*batch, m))]
 
 

@@ -65,6 +65,9 @@ def bottleneck(a: Diagram, b: Diagram, ground: float = math.inf) -> Tensor:
 def matching(a: Diagram, b: Diagram, order: float = 1, ground: float = math.inf) -> Matching:
     """The matching that attains `wasserstein(a, b, order, ground)`, or one of them if several do.
 
+    In order inf only the longest move is made short. The other moves are merely no longer than it,
+    so even two equal bars may both go to the diagonal.
+
     Returns:
         `a_to_b`, `(..., bars of a)`, and `b_to_a`, `(..., bars of b)`. Each holds places on the
         other diagram's bar axis, with -1 for a bar that goes to the diagonal and for padding.

@@ -1,11 +1,10 @@
 """The differentiable lengths of chosen moves."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from difftopo.losses.assignment.optimal import AS_GOOD_AS_INFINITE
 from difftopo.losses.distances.pairs import Pairs, without_infinity
 
 
@@ -36,7 +35,7 @@ def norm(x: Tensor, order: float, axes: tuple[int, ...]) -> Tensor:
     """A norm that neither overflows nor underflows, and whose derivatives at 0 are 0."""
     if order == 1:
         return x.abs().sum(axes)
-    if order == math.inf:
+    if order >= AS_GOOD_AS_INFINITE:
         return x.abs().amax(axes)
     unit = x.detach().abs().amax(axes, keepdim=True)
     still = unit == 0

@@ -13,7 +13,6 @@ from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import is_tracked, with_derivatives
 from difftopo.diagram import Diagram, check_diagram
 
-_LARGEST = float(np.finfo(np.float64).max) / 8
 _FAULTS = (
     "NaN",
     "an infinite birth",
@@ -118,8 +117,9 @@ def on_host(
 def host_bars(bars: Array, name: str, most_bars: float, remedy: str) -> Array:
     """`(batch, items, bars, 2)` as checked float64 `(batch * items, bars, 2)`."""
     batch, items, n, _ = bars.shape
+    largest = float(np.finfo(bars.dtype).max) / 8  # derivatives are taken in the bars' own dtype
     bars = bars.astype(np.float64, copy=False).reshape(batch * items, n, 2)
-    fault, most = _survey(bars)
+    fault, most = _survey(bars, largest)
     if fault >= 0:
         raise ValueError(f"{name} contains {_FAULTS[fault]}")
     if most > most_bars:
@@ -131,7 +131,7 @@ def host_bars(bars: Array, name: str, most_bars: float, remedy: str) -> Array:
 
 
 @kernel
-def _survey(bars: Array) -> tuple[int, int]:
+def _survey(bars: Array, largest: float) -> tuple[int, int]:
     """The first fault, or -1, and the most finite bars in one diagram."""
     most = 0
     for item in range(len(bars)):
@@ -144,7 +144,7 @@ def _survey(bars: Array) -> tuple[int, int]:
                 return 1, 0
             if death < birth:
                 return 2, 0
-            if abs(birth) > _LARGEST or _LARGEST < death < math.inf:
+            if abs(birth) > largest or largest < death < math.inf:
                 return 3, 0
             count += birth < death < math.inf
         most = max(most, count)
