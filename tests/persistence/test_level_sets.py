@@ -343,3 +343,27 @@ def test_bad_values_are_refused(shape, filtration, value, message):
 def test_bad_arguments_are_refused(shape, options, error, message):
     with pytest.raises(error, match=message):
         dt.sublevel(torch.zeros(()).expand(shape), **options)
+
+
+@pytest.mark.parametrize("filtration", [dt.sublevel, dt.superlevel])
+@pytest.mark.parametrize("construction", ["top_cells", "vertices"])
+@pytest.mark.parametrize("periodic", [False, np.array([False, True])])
+def test_a_list_of_different_sizes_equals_a_loop(filtration, construction, periodic):
+    def loss_of(field):
+        diagrams = filtration(field, 2, construction=construction, periodic=periodic)
+        return diagrams, sum(dt.total_persistence(x).sum() for x in diagrams)
+
+    shapes = [(9, 7), (4, 7 if np.any(periodic) else 12), (1, 7)]
+    images = [random_tensor(*shape).requires_grad_() for shape in shapes]
+    together, loss = loss_of(images)
+    for item, slope in enumerate(torch.autograd.grad(loss, images)):
+        alone, loss = loss_of(images[item])
+        assert torch.equal(slope, torch.autograd.grad(loss, images[item])[0])
+        for batch, single in zip(together, alone, strict=True):
+            assert sorted(batch[item].pairs().tolist()) == sorted(single.pairs().tolist())
+
+
+@pytest.mark.parametrize("options", [{"ndim": 1}, {"ndim": 2, "periodic": True}])
+def test_padding_that_would_change_the_answer_is_refused(options):
+    with pytest.raises(ValueError, match="may differ in length only"):
+        dt.sublevel([np.zeros((2, 4)), np.zeros((3, 4))], **options)

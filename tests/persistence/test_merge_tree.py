@@ -96,3 +96,9 @@ def test_derivatives_and_transforms():
 def test_bad_signals_are_refused(signal, message):
     with pytest.raises(ValueError, match=message):
         dt.merge_tree(signal)
+
+
+def test_a_list_of_different_lengths_is_a_batch():
+    tree = dt.merge_tree([np.array([3, 0, 2]), np.array([1])], superlevel=True)
+    assert tree.sample.tolist() == [[0, 1, 2], [0, -1, -1]]
+    assert tree.parent.tolist() == [[1, -1, 1], [-1, -1, -1]]

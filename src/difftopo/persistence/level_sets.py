@@ -12,6 +12,7 @@ from difftopo._runtime.arguments import (
     as_floats,
     choice,
     integer,
+    padded_stack,
     result_dtype,
     widened,
 )
@@ -36,7 +37,8 @@ def sublevel(
 
     Args:
         field: `(..., *shape)` signals, images or volumes. A pixel of +inf is masked: it never
-            enters, so a class that only it would end never dies.
+            enters, so a class that only it would end never dies. A list of tensors or arrays of
+            different sizes is a batch, in which each is padded with the mask.
         ndim: How many of the last axes make up one field: 1, 2 or 3. The others are batch axes.
             Required unless `field` has a single axis, since a batch of images looks like a volume.
         max_dim: The highest homology dimension. By default `ndim - 1`; dimension `ndim` has a bar
@@ -93,11 +95,12 @@ def _diagrams(
     *,
     superlevel: bool,
 ) -> tuple[Diagram, ...]:
-    tensor = as_floats(field, "field")
+    tensor, padded_axes = as_fields(field, "field", superlevel)
     ndim = _field_axes(ndim, tuple(tensor.shape))
     max_dim = ndim - 1 if max_dim is None else integer(max_dim, "max_dim", minimum=0)
     top_cells = choice(construction, "construction", ["top_cells", "vertices"]) == "top_cells"
     wraps = _periodic_axes(periodic, ndim)
+    _check_padding(padded_axes, wraps)
     batch_shape, shape = tensor.shape[:-ndim], tensor.shape[-ndim:]
     check_size(shape, "field")
 
@@ -126,6 +129,32 @@ def _diagrams(
     )
 
 
+def as_fields(fields: TensorLike, name: str, superlevel: bool) -> tuple[Tensor, list[int]]:
+    """One tensor; and the axes, counted back from -1, on which a list was padded with the mask."""
+    if not (
+        isinstance(fields, list | tuple)
+        and fields
+        and all(isinstance(item, Tensor | np.ndarray) for item in fields)
+    ):
+        return as_floats(fields, name), []
+    items = [as_floats(item, name) for item in fields]
+    if len({item.ndim for item in items}) > 1:
+        raise ValueError(f"the items of {name} differ in their numbers of axes")
+    first = items[0].shape
+    uneven = [k for k in range(-len(first), 0) if any(x.shape[k] != first[k] for x in items)]
+    if not uneven:
+        return torch.stack(items), []
+    return padded_stack(items, -math.inf if superlevel else math.inf), uneven
+
+
+def _check_padding(padded_axes: list[int], periodic: list[bool]) -> None:
+    if any(axis < -len(periodic) or periodic[axis] for axis in padded_axes):
+        raise ValueError(
+            "the items of field may differ in length only along those of the last "
+            f"{len(periodic)} axes that are not periodic"
+        )
+
+
 def _field_axes(ndim: int | None, shape: tuple[int, ...]) -> int:
     if len(shape) == 0:
         raise ValueError("field must have at least one axis, got a single number")
@@ -147,7 +176,8 @@ def _field_axes(ndim: int | None, shape: tuple[int, ...]) -> int:
 
 
 def _periodic_axes(periodic: bool | Sequence[bool], ndim: int) -> list[bool]:
-    flags = list(periodic) if isinstance(periodic, list | tuple) else [periodic] * ndim
+    given = periodic.tolist() if isinstance(periodic, np.ndarray) else periodic
+    flags = list(given) if isinstance(given, list | tuple) else [given] * ndim
     # Integers are refused because (0, 1) could mean flags or the numbers of axes.
     if not all(isinstance(flag, bool | np.bool_) for flag in flags):
         raise TypeError(f"periodic must be a bool, or a list or tuple of bools, got {periodic!r}")

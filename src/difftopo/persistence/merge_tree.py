@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from difftopo._runtime.arguments import TensorLike, as_floats, result_dtype, widened
+from difftopo._runtime.arguments import TensorLike, result_dtype, widened
 from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo.persistence.cubical.batches import check_size
 from difftopo.persistence.cubical.trees import tree_nodes
+from difftopo.persistence.level_sets import as_fields
 
 
 class MergeTree(NamedTuple):
@@ -38,7 +39,8 @@ def merge_tree(signal: TensorLike, *, superlevel: bool = False) -> MergeTree:
 
     Args:
         signal: `(..., samples)`. A sample of +inf is masked, and each stretch between masked
-            samples has a root of its own.
+            samples has a root of its own. A list of tensors or arrays of different lengths is a
+            batch, in which each is padded with the mask.
         superlevel: Follow {signal >= t} as t falls instead, from leaves at the maxima. The mask is
             then -inf.
 
@@ -49,7 +51,9 @@ def merge_tree(signal: TensorLike, *, superlevel: bool = False) -> MergeTree:
         >>> tree.sample, tree.parent
         (tensor([0, 1, 2, 4, 5]), tensor([ 1,  3,  1, -1,  3]))
     """
-    tensor = as_floats(signal, "signal")
+    tensor, padded_axes = as_fields(signal, "signal", superlevel)
+    if padded_axes not in ([], [-1]):
+        raise ValueError("the items of signal may differ in length only along the last axis")
     if tensor.ndim == 0:
         raise ValueError("signal must have shape (..., samples), got a single number")
     if not isinstance(superlevel, bool):
