@@ -41,31 +41,31 @@ def rows() -> Iterator[Row]:
         "128 pairs of 30, Lorenz H0": [windows[:128], windows[128:]],
         "one pair of 30": [[uniform(30)], [uniform(30)]],
         **{f"{n:,}, uniform": [[uniform(n)], [uniform(n)]] for n in (500, 2000)},
-        **{f"{n:,}, short against long": [[noise(n)], [noise(n, 0.2)]] for n in (500, 2000)},
-        **{f"{n:,}, far from the diagonal": [[remote(n)], [remote(n)]] for n in (500, 2000)},
+        "500, short against long": [[noise(500)], [noise(500, 0.2)]],
+        # The time of such a pair depends much on the draw, so one would say little.
+        "8 pairs of 500, far from the diagonal": [[remote(500) for _ in range(8)] for _ in "ab"],
+        "2,000, far from the diagonal": [[remote(2000)], [remote(2000)]],
         "2,000, nearly equal": [[base], [base + rng.random(base.shape) * [-1e-6, 1e-6]]],
         "2,000, many duplicates": [[rounded(2000)], [rounded(2000)]],
         "2,000 against 50": [[uniform(2000)], [uniform(50)]],
         **real_inputs(rng),
     }
     for name, (a, b) in inputs.items():
-        yield wasserstein_row(name, a, b, 1)
         yield wasserstein_row(name, a, b, 2)
-        yield bottleneck_row(name, a, b)
-    yield wasserstein_row("500, uniform", *inputs["500, uniform"], 2, ground=2)
-    yield wasserstein_row("500, uniform", *inputs["500, uniform"], 3, ground=2)
+    for name in ("128 pairs of 30, uniform", "8 pairs of 500, far from the diagonal"):
+        yield wasserstein_row(name, *inputs[name], 1)
+    for name in ("one pair of 30", "2,000, uniform"):
+        yield bottleneck_row(name, *inputs[name])
     yield wasserstein_row("500, uniform", *inputs["500, uniform"], 1.5, ground=3)
-    for name in ("128 pairs of 30, uniform", "one pair of 30", "500, uniform"):
+    for name in ("128 pairs of 30, uniform", "one pair of 30"):
         yield backward_row(name, *inputs[name])
         yield sliced_row(name, *inputs[name])
-    for name in ("one pair of 30", "500, uniform"):
-        yield entropic_row(name, *inputs[name], blur=0.1)
-        yield entropic_row(name, *inputs[name], blur=0.03)
+    yield entropic_row("one pair of 30", *inputs["one pair of 30"], blur=0.03)
+    yield entropic_row("500, uniform", *inputs["500, uniform"], blur=0.1)
 
     sets = {
         "46 of 40 bars": [noise(40) for _ in range(46)],
         "16 of 500 bars": [uniform(500) for _ in range(16)],
-        "64 Lorenz H0 of 30": windows[:64],
     }
     for name, diagrams in sets.items():
         yield from pairwise_rows(name, diagrams)
