@@ -355,3 +355,28 @@ def test_ctrl_c_stops_a_long_solve():
         simulator([1, 1, 1], [0, 1e7])
     assert time.perf_counter() - start < 3
     assert simulator([1, 1, 1], [0, 1]).isfinite().all()
+
+
+@pytest.mark.parametrize(("outputs", "width"), [(2, 1), (2000, 0.06)])
+def test_pulses_of_forcing_are_not_stepped_over(outputs, width):
+    def pulsed(t, y):
+        return 0 * y + ((t % 10 > 5) & (t % 10 < 5 + width))
+
+    end = dt.simulate(pulsed, [0.0], np.linspace(0, 100, outputs))[-1]
+    assert end.item() == near(10 * width, rel=1e-5)
+
+
+def test_a_state_too_large_for_its_dtype_is_a_failure():
+    with pytest.raises(dt.SimulationError, match="too large for the dtype of y0 at t = 100"):
+        dt.simulate(lambda t, y: y, torch.ones(1), [0, 1, 100])
+    states = dt.simulate(lambda t, y: y, -torch.ones(1), [0, 1, 100], on_failure="nan")
+    np.testing.assert_allclose(states[:, 0], [-1, -math.e, np.nan], rtol=1e-6)
+
+
+def test_natural_mistakes_are_explained():
+    with pytest.raises(TypeError, match="a Simulator already"):
+        dt.simulate(dt.Simulator(decay), [1.0], [0, 1])
+    with pytest.raises(RuntimeError, match="give y0 the dtype"):
+        dt.simulate(lambda t, y: torch.eye(2) @ y, [1.0, 0.0], [0, 1])
+    with pytest.raises(ValueError, match="as an index"):
+        dt.simulate(lambda t, y: y * torch.ones(9)[t.long()], [1.0], [0, 1], backend="compiled")

@@ -278,3 +278,41 @@ def test_a_simulator_calls_an_unchanged_function_once():
     network.calls = 0
     simulator([[3, 2, 1]] * 5, [0, 2, 4])
     assert network.calls == 1
+
+
+def clip_data(y):
+    y.data.clamp_(max=2)
+    return y
+
+
+def clip_detached(y):
+    y.detach().clamp_(max=2)
+    return y
+
+
+def clip_source(y):
+    detached = y.detach()
+    y.clamp_(max=2)
+    return detached
+
+
+def replace_data(y):
+    y.data = y.data.clamp(max=2)
+    return y
+
+
+@pytest.mark.parametrize("clip", [clip_data, clip_detached, clip_source, replace_data])
+def test_a_write_to_shared_memory_is_not_lost(clip):
+    with pytest.warns(dt.dynamics.FallbackWarning, match=r"\.data"):
+        end = dt.simulate(lambda t, y: clip(1 * y), [1.0], [0, 3], step=0.1)[-1]
+    assert end.item() == pytest.approx(2 + 2 * (3 - math.log(2)), rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize("name_is_known", [True, False])
+def test_a_value_is_not_frozen_into_the_trace(name_is_known, monkeypatch):
+    if not name_is_known:  # the comparison with torch must catch it alone
+        monkeypatch.setattr("difftopo.dynamics.tracing.recording._CONSTRUCTORS", set())
+    with pytest.warns(dt.dynamics.FallbackWarning):
+        end = dt.simulate(lambda t, y: y.new([y[1], -y[0]]), [1.0, 0], [0, 1], step=0.1)[-1]
+    assert end.tolist() == pytest.approx([math.cos(1), -math.sin(1)], rel=1e-5)

@@ -1,6 +1,7 @@
 """Run the kernels over the rows of a batch, on threads. Arrays in, arrays out."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +14,17 @@ from difftopo.dynamics.kernels.adjoint import backpropagate
 from difftopo.dynamics.kernels.calls import Entry
 from difftopo.dynamics.kernels.error_control import Control
 from difftopo.dynamics.kernels.forward import integrate
+from difftopo.dynamics.kernels.jumps import first_jump
 from difftopo.dynamics.kernels.maps import iterate, iterate_back
 from difftopo.dynamics.kernels.past import COEFFICIENTS
 from difftopo.dynamics.noise import Noise
 from difftopo.dynamics.problem import Problem, irregular
-from difftopo.dynamics.stepping import Outcome, Stepping
+from difftopo.dynamics.stepping import Outcome, SimulationError, Stepping, trajectory_name
 from difftopo.dynamics.tableaux import TABLEAUX
 from difftopo.dynamics.tracing.program import Program
 
 _TYPICAL_STEPS = 1000
+_SLACK = 30  # tolerances: the most that one step's error can be blamed for
 _UNINTERRUPTED = 0.1  # seconds that a solve may hold the calling thread, deaf to Ctrl-C
 
 
@@ -32,6 +35,7 @@ class Batch:
     Attributes:
         shape: The batch axes, for naming a trajectory that fails.
         size: The number of components of the state.
+        largest: The largest output that the caller's dtype can hold.
         exponents: The number of probes whose growth is to be output.
     """
 
@@ -42,6 +46,7 @@ class Batch:
     size: int
     delays: int
     noise: Noise
+    largest: float
     exponents: int
 
     @classmethod
@@ -50,7 +55,7 @@ class Batch:
     ) -> "Batch":
         """Keep none of the problem's tensors, since autograd will keep this."""
         layout = (problem.batch, problem.y0.shape[1], problem.delays, problem.noise)
-        return cls(program, stepping, problem.times, *layout, exponents)
+        return cls(program, stepping, problem.times, *layout, problem.largest, exponents)
 
     def run(self, inputs: Array, *, taped: bool) -> tuple[Array, list[Array]]:
         """The outputs, which past a failure are NaN unless that raises; and each row's tape."""
@@ -95,6 +100,10 @@ class Batch:
             attempt(few, count * expected * self._step_seconds)
         if few < expected or (few < stepping.max_steps and Outcome.OUT_OF_STEPS in outcomes):
             attempt(stepping.max_steps, math.inf)
+        if self.exponents and self.program.may_jump and stepping.kind != "discrete":
+            self._refuse_jumps(states, values)
+        if not self.exponents and self.largest < sys.float_info.max:
+            self._refuse_overflow(states)
         return states, tapes
 
     def backpropagate(
@@ -103,6 +112,9 @@ class Batch:
         """The gradient by the inputs, given that by the outputs of these `rows` of a run."""
         values = self.program.with_constants(inputs[:, self.size :])
         gradients = np.zeros(inputs.shape)
+        keeps_phase = self.stepping.kind == "stiff" and self.program.autonomous
+        tableau = TABLEAUX[self.stepping.method]
+        slack = _SLACK * self.stepping.rtol * keeps_phase
 
         def work(first: int, end: int, stop: Array) -> None:
             for i in range(first, end):
@@ -113,10 +125,39 @@ class Batch:
                     shocks = self.noise.shocks(rows[i], len(tapes[i]) - 1)
                     iterate_back(self._entry, shocks, *own)
                 else:
-                    backpropagate(self._entry, TABLEAUX[self.stepping.method], self.delays, *own)
+                    backpropagate(self._entry, tableau, slack, self.delays, *own)
 
         map_chunks(work, len(tapes), seconds=sum(map(len, tapes)) * self._step_seconds)
         return gradients
+
+    def _refuse_overflow(self, states: Array) -> None:
+        if not (
+            np.fmax.reduce(states, None) > self.largest
+            or np.fmin.reduce(states, None) < -self.largest
+        ):
+            return
+        lost = np.logical_or.accumulate((np.abs(states) > self.largest).any(2), axis=1)
+        if self.stepping.raises:
+            row, output = np.argwhere(lost)[0]
+            raise SimulationError(
+                f"{trajectory_name(row, self.shape)} is too large for the dtype of y0 at "
+                f"t = {self.times[output]:.6g}"
+            )
+        states[lost] = np.nan
+
+    def _refuse_jumps(self, outputs: Array, values: Array) -> None:
+        """A jump in f stretches nearby trajectories in a way that its derivative does not show."""
+        for row, output in enumerate(outputs):
+            states = output[:, : self.size].copy()
+            gap = first_jump(self._entry, self.delays, self.times, states, values[row])
+            if gap >= 0 and self.stepping.raises:
+                raise SimulationError(
+                    f"f jumps with the state along {trajectory_name(row, self.shape)}, near "
+                    f"t = {self.times[gap]:.6g}, so its Lyapunov exponents would be wrong; smooth "
+                    "the jump, as tanh(1000 * x) does sign(x)"
+                )
+            if gap >= 0:
+                output[:] = np.nan
 
     def _integrator(
         self, row: int, values: Array, max_steps: int

@@ -26,11 +26,11 @@ def solve(
 
 def log_growth(
     program: Program, captured: Sequence[Tensor], problem: Problem, stepping: Stepping, count: int
-) -> tuple[Array, Array]:
-    """The states, and how much `count` orthogonal probes grew in each gap between outputs."""
+) -> Array:
+    """The logarithm of the growth of `count` orthogonal probes, `(rows, gaps, count)`."""
     batch = Batch.of(program, problem, stepping, exponents=count)
     outputs, _ = batch.run(_gather(problem, captured).numpy(force=True), taped=False)
-    return outputs[..., :-count], outputs[:, 1:, -count:]
+    return outputs[:, 1:, -count:]
 
 
 @dataclass

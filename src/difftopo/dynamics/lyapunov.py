@@ -145,8 +145,7 @@ def _log_growth(simulator: Simulator, problem: Problem, count: int) -> Array:
         stepping = stepping.forced(problem.times) if recording.reads_time else stepping
         return np.diff(_log_growth_in_torch(problem, stepping))[..., None]
     stepping = stepping.forced(problem.times, _FORCED_STEPS) if recording.reads_time else stepping
-    _, growth = compiled.log_growth(program, recording.captured, problem, stepping, count)
-    return growth
+    return compiled.log_growth(program, recording.captured, problem, stepping, count)
 
 
 def _log_growth_in_torch(problem: Problem, stepping: Stepping) -> Array:

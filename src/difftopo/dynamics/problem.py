@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -35,6 +35,12 @@ class Sample:
     def moved(self, argument: Tensor, change: Tensor) -> "Sample":
         """The same call with one of its arguments changed."""
         time, state, *values = (x + change if x is argument else x for x in self.arguments)
+        return Sample(self.f, time, state, dict(zip(self.params, values, strict=True)))
+
+    def elsewhere(self) -> "Sample":
+        """A call with all its arguments some per cent smaller."""
+        shares = 1 - 0.1 * irregular(len(self.arguments))
+        time, state, *values = (x * k for x, k in zip(self.arguments, shares.tolist(), strict=True))
         return Sample(self.f, time, state, dict(zip(self.params, values, strict=True)))
 
     def evaluate(self) -> Tensor:
@@ -96,7 +102,12 @@ class Problem:
     batch: tuple[int, ...]
     dtype: torch.dtype
     delays: int = 0
-    noise: Noise = Noise()
+    noise: Noise = field(default_factory=Noise)
+
+    @property
+    def largest(self) -> float:
+        """The largest number that the result can hold."""
+        return torch.finfo(self.dtype).max
 
     def sample(self) -> Sample:
         """A call near the first row, but off the zeros and symmetries where errors would hide."""

@@ -104,10 +104,7 @@ class Stepping:
 
     def failure(self, outcome: int, time: float, row: int, batch: tuple[int, ...]) -> Exception:
         """The error that describes a failed trajectory."""
-        which = "the trajectory"
-        if batch:
-            index = np.unravel_index(row % np.prod(batch), batch)
-            which += f" at batch index {tuple(map(int, index))}"
+        which = trajectory_name(row, batch)
         if outcome == Outcome.OUT_OF_STEPS:
             cause = {
                 "ordinary": "the system may be noisy or discontinuous there; if it is stiff, "
@@ -124,3 +121,11 @@ class Stepping:
         return SimulationError(
             f"{which} failed at t = {time:.6g}: it blows up or f is not finite there{hint}"
         )
+
+
+def trajectory_name(row: int, batch: tuple[int, ...]) -> str:
+    """How an error refers to a row."""
+    if not batch:
+        return "the trajectory"
+    index = np.unravel_index(row % np.prod(batch), batch)
+    return f"the trajectory at batch index {tuple(map(int, index))}"

@@ -16,6 +16,7 @@ from difftopo.dynamics.tableaux import Tableau
 def backpropagate(
     entry: Entry,
     tableau: Tableau,
+    slack: float,
     delays: int,
     times: Array,
     tape: Array,
@@ -28,17 +29,20 @@ def backpropagate(
 
     `by_output` is the gradient by the outputs; those that were never reached are ignored. The
     gradient by the initial state and then by the values goes to `gradient`, which starts at zero.
+    `slack` is for `_keep_phase`, and 0 to do without.
     """
     size = by_output.shape[1]
     past = Past(size, delays, tape, np.zeros(delays + 1, np.int64))
     system = assemble(entry, tableau, past, values, np.empty(len(values)), size)
     by_tape = np.zeros((len(tape) if delays else 0, COEFFICIENTS, size))
-    _retrace(system, times, by_output, np.empty((1 + COEFFICIENTS, size)), by_tape, gradient, stop)
+    by_step = np.empty((1 + COEFFICIENTS, size))
+    _retrace(system, slack, times, by_output, by_step, by_tape, gradient, stop)
 
 
 @inlined
 def _retrace(
     system: System,
+    slack: float,
     times: Array,
     by_output: Array,
     by_step: Array,
@@ -78,7 +82,30 @@ def _retrace(
             step_back_by_stages(system, t, h, state, by_step, by_tape, gradient)
             if past.delays:
                 _move_jumps(system, t, state, gradient)
+            if slack:
+                _keep_phase(system, slack, state, tape[point + 1][1:], by_step[0], gradient)
     accumulate(1.0, by_output[0], gradient)
+
+
+@leaf
+def _keep_phase(
+    system: System, slack: float, state: Array, new: Array, by_new: Array, gradient: Array
+) -> None:
+    """Restore `gradient @ f`, the derivative by a shift in time, which an autonomous flow keeps.
+
+    In the fast phase of a relaxation oscillation it is a difference of terms a million times its
+    size, and a step's error would swamp it. No entry changes by more than `slack` of itself.
+    """
+    before, after, values = system.slopes[0], system.slopes[1], system.values
+    call(system.entry.field, 0.0, 0.0, state, values, values, before)
+    call(system.entry.field, 0.0, 0.0, new, values, values, after)
+    lost = terms = 0.0
+    for i in range(len(state)):
+        lost += by_new[i] * after[i] - gradient[i] * before[i]
+        terms += abs(gradient[i] * before[i])
+    if abs(lost) < slack * terms:
+        for i in range(len(state)):
+            gradient[i] += lost / terms * math.copysign(gradient[i], before[i])
 
 
 @leaf

@@ -31,6 +31,8 @@ class Program:
     code: MachineCode
     constants: Array
     operations: int
+    may_jump: bool
+    autonomous: bool
 
     def with_constants(self, values: Array) -> Array:
         """Complete each row of parameters and captured tensors."""
@@ -64,8 +66,11 @@ def build(sample: Sample, method: str | None) -> tuple[Program, Recording]:
         raise Untraceable("does something different each time that it is called")
 
     formula, constants = formula_of(outputs, tracer.value_count)
-    program = Program(_compile(formula, method), constants, len(formula.nodes))
-    _compare_with_torch(program, sample, traced_values)
+    may_jump = any(op in ("less", "floor", "atan2") for op, _, _ in formula.nodes)
+    autonomous = all(label != ("time", 0) for _, _, label in formula.nodes)
+    code = _compile(formula, method)
+    program = Program(code, constants, len(formula.nodes), may_jump, autonomous)
+    _compare_with_torch(program, sample.elsewhere(), traced_values)  # a frozen value shows there
     return program, recording
 
 

@@ -18,7 +18,7 @@ _READERS = {
     *("item", "tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage"),
     *("__float__", "__int__", "__complex__", "__bool__", "apply_"),
 }
-_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor"}  # they read tensors within lists
+_CONSTRUCTORS = {"tensor", "as_tensor", "asarray", "new_tensor", "new"}  # they read listed tensors
 
 
 def plain(tensor: Tensor, shape: Sequence[int]) -> Tensor:

@@ -22,6 +22,7 @@ from difftopo.dynamics.tracing.recording import Recording
 MOST_NODES = 20_000  # beyond this, compiling takes seconds and torch's matrix products catch up
 _TOO_LARGE = f"takes more than {MOST_NODES:,} scalar operations"
 _INDEX_ARGUMENTS = {"index", "indices", "mask"}
+_SET_DATA = torch._C.TensorBase.data.__set__  # type: ignore[attr-defined]
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm"}
 
 
@@ -34,6 +35,8 @@ class Tracer(Recording):
         self.value_count = 0
         self._shadows: dict[int, tuple[Tensor, Tensor]] = {}
         self._inputs: list[tuple[Tensor, Tensor]] = []
+        self._sharers: dict[int, list[Tensor]] = {}  # who uses each block of memory
+        self._stale: set[int] = set()
         self._dispatch = _Dispatch(self)
         self._caller = "unseen"  # who is running operators now; a recording misses the "unseen"
         self._obstacle: str | None = None
@@ -71,6 +74,8 @@ class Tracer(Recording):
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._caller = "torch call"
+        if func == _SET_DATA:
+            self._obstacle = self._obstacle or "assigns to .data"
         return func(*args, **kwargs)
 
     def meet(self, tensor: Tensor) -> None:
@@ -91,6 +96,7 @@ class Tracer(Recording):
         if self._caller == "torch call" and self._obstacle is None:
             with self._noting_obstacles():
                 self._shade(op, _bind(op, args, kwargs), result)
+                self._track_memory(_tensors([result]), written=op._schema.is_mutable)
                 if len(self.graph.nodes) > MOST_NODES:
                     raise Untraceable(_TOO_LARGE)
         return result
@@ -144,6 +150,18 @@ class Tracer(Recording):
         else:
             self._write(result, self._compute(name, arguments, result))
 
+    def _track_memory(self, tensors: Sequence[Tensor], *, written: bool) -> None:
+        """A detached tensor shares memory with its source, but no shadow; a write parts the two."""
+        for tensor in tensors:
+            sharers = self._sharers.setdefault(_memory(tensor), [])
+            if not written:
+                sharers.append(tensor)
+                continue
+            current = _memory(self._shadow(tensor))
+            self._stale.update(
+                id(x) for x in sharers if _memory(self._shadows[id(x)][1]) != current
+            )
+
     def _is_masked_fill(self, arguments: dict[str, Any]) -> bool:
         """Is this `x[condition] = number`?"""
         target, (mask, *others), value, accumulate = arguments.values()
@@ -164,6 +182,8 @@ class Tracer(Recording):
         return op(**{name: translate(name, value) for name, value in arguments.items()})
 
     def _compute(self, name: str, arguments: dict[str, Any], result: Any) -> list[Node]:
+        if name == "_local_scalar_dense":
+            raise Untraceable("uses a value that varies as an index or a fill value")
         if not isinstance(result, Tensor):
             raise Untraceable(f"calls {name}, which has no rule")
         _check_ordinary(result)
@@ -195,6 +215,7 @@ class Tracer(Recording):
     def _add_input(self, tensor: Tensor, nodes: Sequence[Any]) -> None:
         self._write(tensor, nodes)
         shadow = self._shadow(tensor)
+        self._track_memory([tensor], written=False)
         self._inputs.append((shadow, shadow.clone()))
 
     def _write(self, tensor: Tensor, values: Sequence[Any]) -> None:
@@ -208,6 +229,8 @@ class Tracer(Recording):
     def _shadow(self, tensor: Tensor) -> Tensor:
         if id(tensor) not in self._shadows:
             raise Untraceable("computes with a tensor that was made out of the tracer's sight")
+        if id(tensor) in self._stale:
+            raise Untraceable("writes in place to memory that .detach() or .data has shared")
         return self._shadows[id(tensor)][1]
 
     def _nodes(self, tensor: Tensor) -> Array:
@@ -247,6 +270,10 @@ def _bind(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any
 def _tensors(values: Any) -> list[Tensor]:
     items = (item for v in values for item in (v if isinstance(v, list | tuple) else [v]))
     return [item for item in items if isinstance(item, Tensor)]
+
+
+def _memory(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
 
 
 def _check_ordinary(tensor: Tensor) -> None:
