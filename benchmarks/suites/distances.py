@@ -60,7 +60,7 @@ def rows() -> Iterator[Row]:
     for name in ("128 pairs of 30, uniform", "one pair of 30"):
         yield backward_row(name, *inputs[name])
         yield sliced_row(name, *inputs[name])
-    yield entropic_row("one pair of 30", *inputs["one pair of 30"], blur=0.03)
+    yield entropic_row("one pair of 30", *inputs["one pair of 30"], blur=0.1)
     yield entropic_row("500, uniform", *inputs["500, uniform"], blur=0.1)
 
     sets = {
