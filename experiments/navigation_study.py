@@ -1,97 +1,127 @@
-"""How often each search leads from a chaotic start to a periodic orbit, in 160 simulations.
+"""How often, and how soon, each search leads from a chaotic start to a periodic orbit.
 
-Every method minimises the same loss. Starts and ends are judged by a separate, long run.
+All searches have the same loss, starts, budget, step length and forbidden region. Starts and ends
+are judged by a separate long run.
 """
 
 import argparse
-from functools import partial
+import math
+import warnings
+from pathlib import Path
 
 import numpy as np
-import torch
-from navigate import SYSTEMS, System
-from tqdm import tqdm
+from matplotlib import pyplot
+from navigation_problems import HARD, TUNED, UNSEEN, Problem
 
 import difftopo as dt
+from difftopo.navigation import Landscape, forbid_parameters, periodic
 
+FIGURE = Path("figures/navigation_study.png")
 BUDGET = 160
-STEP = 0.1  # navigate's default, with each parameter's range counted as 1
-LOSS = dt.navigation.periodic()
+GROUPS = {"tuned": TUNED, "hard": HARD, "unseen": UNSEEN}
+SURVEY = {"tuned": 100, "hard": 400, "unseen": 100}  # points from which the periodic share is taken
+
+
+def random_search(landscape: Landscape, start: np.ndarray, random: np.random.Generator) -> None:
+    """Draw points from the whole box, and step towards each from the nearest earlier trial."""
+    landscape.sample(start)
+    while True:
+        landscape.sample(landscape.approach(random.random(len(start))))
+
+
+def cma_es(landscape: Landscape, start: np.ndarray, random: np.random.Generator) -> None:
+    """CMA-ES with restarts, whose candidates are approached in the same way."""
+    import cma
+
+    def loss(candidate: np.ndarray) -> float:
+        return min(landscape.sample(landscape.approach(candidate)), 10)
+
+    landscape.sample(start)
+    while True:
+        options = {"bounds": [0, 1], "seed": int(random.integers(1, 2**31)), "verbose": -9}
+        strategy = cma.CMAEvolutionStrategy(start, 0.3, options)
+        while not strategy.stop():
+            candidates = strategy.ask()
+            strategy.tell(candidates, [loss(candidate) for candidate in candidates])
+
+
+METHODS = {
+    "hybrid": "hybrid",
+    "CMA-ES": cma_es,
+    "random": random_search,
+    "global": "global",
+    "local": "local",
+    "gradient": "gradient",
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", type=int, default=20, help="for each system")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first start")
+    parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:3])
+    parser.add_argument("--starts", type=int, default=20, help="for each problem")
+    parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
-    methods = {
-        "navigate": partial(by_navigate, method="hybrid"),
-        'navigate, `method="gradient"`': partial(by_navigate, method="gradient"),
-        "random search, same step length": by_random_steps,
-        "random search, free": by_random_jumps,
-    }
-    seeds = range(options.seed, options.seed + options.starts)
+    warnings.filterwarnings("error", "navigation was interrupted")  # let Ctrl-C end the study
 
-    print("| System | Method | Periodic | Median loss |\n|---|---|--:|--:|")
-    for system in SYSTEMS:
-        starts = [chaotic_start(system, np.random.default_rng([seed, 0])) for seed in seeds]
-        for name, method in methods.items():
-            runs = tqdm(list(zip(starts, seeds, strict=True)), desc=name, leave=False, disable=None)
-            ends, losses = zip(*(method(system, start, seed) for start, seed in runs), strict=True)
-            count = sum(is_periodic(system, end) for end in ends)
-            cells = [system.name, name, f"{count} / {len(ends)}", f"{np.median(losses):.2f}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+    print("| Problem | Periodic share | Defaults |", " | ".join(options.methods), "|")
+    print("|---|--:|--:|" + "--:|" * len(options.methods), flush=True)
+    costs: dict[str, list[float]] = {name: [] for name in options.methods}
+    for group in options.groups:
+        for problem in GROUPS[group]:
+            share, starts = survey(problem, SURVEY[group], options.starts, options.seed)
+            runs = list(enumerate(starts, options.seed))
+            # No long run may overrule the search here: it has its budget and no more.
+            ends = [search(problem, start, seed=seed, verify=False).best for seed, start in runs]
+            cells = [f"{share:.1%}", str(sum(problem.motion(end) == "periodic" for end in ends))]
+            for name in options.methods:
+                counts, lengths = np.array([race(problem, name, *run) for run in runs]).T
+                costs[name].extend(counts)
+                successes, medians = np.isfinite(counts).sum(), np.median([counts, lengths], 1)
+                cells.append(f"{successes}; {medians[0]:g}; {medians[1]:.2f}")
+            print(f"| {problem.name} | {' | '.join(cells)} |", flush=True)
 
-
-def parameters(system: System, points: np.ndarray) -> dict:
-    """From the unit square to the box."""
-    ranges = enumerate(system.bounds.items())
-    return {name: low + (high - low) * points[..., i] for i, (name, (low, high)) in ranges}
-
-
-def exponent(system: System, params: dict) -> float:
-    return dt.lyapunov_exponent(system.f, system.y0, system.long_run, params=params).item()
+    print(f"\nDefaults: successes of {options.starts}, after the whole budget.")
+    print("Each method, stopped at the goal: successes; median simulations; median path length.")
+    for name, counts in costs.items():
+        print(f"{name}: {np.isfinite(counts).sum()} of {len(counts)}, median {np.median(counts):g}")
+    draw(costs)
 
 
-def chaotic_start(system: System, random: np.random.Generator) -> np.ndarray:
-    while True:
-        point = random.random(2)
-        if exponent(system, parameters(system, point)) > 3 * system.zero:
-            return point
+def survey(problem: Problem, size: int, count: int, seed: int) -> tuple[float, list[dict]]:
+    """The share of the box that is periodic, and chaotic starts outside the forbidden region."""
+    random, motions, starts = np.random.default_rng(seed), [], []
+    while len(motions) < size or len(starts) < count:
+        params = problem.parameters(random.random(len(problem.bounds)))
+        motions.append(problem.motion(params))
+        if motions[-1] == "chaotic" and not problem.in_central_ball(**params):
+            starts.append(params)
+    return motions.count("periodic") / len(motions), starts[:count]
 
 
-def is_periodic(system: System, params: dict) -> bool:
-    """The exponent is zero, and the state is still moving at the end of the long run."""
-    late = torch.cat([torch.zeros(1), system.long_run + system.t])
-    states = dt.simulate(system.f, system.y0, late, params=params)[1:]
-    moving = states.std(0).max() > 0.01 * states.abs().max()
-    return bool(moving) and abs(exponent(system, params)) < system.zero
+def search(problem: Problem, start: dict, **options) -> dt.navigation.Path:
+    goal = periodic() + forbid_parameters(problem.in_central_ball)
+    options = {"start": start, "bounds": problem.bounds, "budget": BUDGET, **options}
+    return dt.navigate(problem.f, problem.y0, problem.t, goal, **options)
 
 
-def losses_at(system: System, points: np.ndarray) -> torch.Tensor:
-    return LOSS(dt.simulate(system.f, system.y0, system.t, params=parameters(system, points)))
+def race(problem: Problem, method: str, seed: int, start: dict) -> tuple[float, float]:
+    """The simulations and the path length to a periodic orbit; infinite if none is found."""
+    path = search(problem, start, method=METHODS[method], seed=seed, stop_at_goal=True)
+    success = problem.motion(path.best) == "periodic"
+    return (path.simulations, path.length) if success else (math.inf, math.inf)
 
 
-def by_navigate(system: System, start: np.ndarray, seed: int, method: str) -> tuple[dict, float]:
-    options = {"start": parameters(system, start), "bounds": system.bounds, "budget": BUDGET}
-    path = dt.navigate(system.f, system.y0, system.t, LOSS, method=method, seed=seed, **options)
-    return path.best, path.best_loss
-
-
-def by_random_jumps(system: System, start: np.ndarray, seed: int) -> tuple[dict, float]:
-    """The best of points drawn from the whole box."""
-    points = np.random.default_rng([seed, 1]).random((BUDGET, 2))
-    loss, best = losses_at(system, points).min(0)
-    return parameters(system, points[best]), loss.item()
-
-
-def by_random_steps(system: System, start: np.ndarray, seed: int) -> tuple[dict, float]:
-    """Try a full step in a random direction, and keep it if the loss falls."""
-    point, loss = start, losses_at(system, start).item()
-    for angle in np.random.default_rng([seed, 1]).uniform(0, 2 * np.pi, BUDGET - 1):
-        trial = np.clip(point + STEP * np.array([np.cos(angle), np.sin(angle)]), 0, 1)
-        if (trial_loss := losses_at(system, trial).item()) < loss:
-            point, loss = trial, trial_loss
-    return parameters(system, point), loss
+def draw(costs: dict[str, list[float]]) -> None:
+    figure, ax = pyplot.subplots(figsize=(6, 4), layout="constrained")
+    budgets = np.arange(1, BUDGET + 1)
+    for name, counts in costs.items():
+        ax.step(budgets, (np.array(counts)[:, None] <= budgets).mean(0), where="post", label=name)
+    ax.set(xscale="log", xlabel="simulations", ylabel="share of starts led to a periodic orbit")
+    ax.legend()
+    FIGURE.parent.mkdir(exist_ok=True)
+    figure.savefig(FIGURE, dpi=120)
+    print(f"Saved {FIGURE}")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,16 @@
 """From the record of a search to its result: choose a route, and verify it."""
 
-from itertools import islice
+import math
+from functools import cache
 
 import numpy as np
 import torch
 
 from difftopo.diagram import Diagram
-from difftopo.navigation.landscape import Landscape
+from difftopo.dynamics.stepping import SimulationError
+from difftopo.navigation.landscape import Landscape, SearchOver
 from difftopo.navigation.path import Path
-from difftopo.navigation.routes import routes
+from difftopo.navigation.routes import Router
 from difftopo.navigation.sources import Simulation
 from difftopo.navigation.verdict import Verdict, from_long_run, from_trial
 
@@ -21,6 +23,19 @@ class Conclusion:
 
     def __init__(self, landscape: Landscape, *, verify: bool) -> None:
         self._landscape, self._verify, self._checks = landscape, verify, 0
+        self._router = Router(landscape, cache(self._passable))
+        self._verdict = cache(self._judge)
+        self._confirmed: list[int] = []
+
+    @torch.no_grad()
+    def stop_if_reached(self) -> None:
+        """End the search if its latest trial reaches the goal."""
+        trials = self._landscape.trials
+        latest = len(trials) - 1
+        if trials[latest].met and trials[latest].reachable and self._verdict(latest).reached:
+            self._confirmed = self._router.route(latest)
+            if self._confirmed:
+                raise SearchOver
 
     @torch.no_grad()
     def path(self, *, interrupted: bool) -> Path:
@@ -37,24 +52,30 @@ class Conclusion:
             diagrams=Diagram.from_pairs([landscape.trials[index].pairs for index in route]),
             trials=trials,
             trial_losses=losses,
-            records=landscape.records,
             checks=self._checks,
             interrupted=interrupted,
             bounds=landscape.space.box.bounds,
         )
 
     def _choose(self) -> tuple[list[int], Verdict]:
-        landscape = self._landscape
-        rejected: list[tuple[list[int], Verdict]] = []
-        found = routes(landscape, self._passable, retrace=landscape.continuation)
-        for route in islice(found, _CANDIDATES):
-            if rejected and not landscape.trials[route[-1]].met:
+        """The route to the best trial whose verdict holds; or else to the best of all."""
+        if self._confirmed:
+            return self._confirmed, self._verdict(self._confirmed[-1])
+        trials, apart = self._landscape.trials, self._landscape.space.step_length / 2
+        good = (i for i, trial in enumerate(trials) if trial.reachable and trial.loss < math.inf)
+        rejected: list[list[int]] = []
+        for end in sorted(good, key=lambda index: trials[index].rank):
+            if rejected and (len(rejected) == _CANDIDATES or not trials[end].met):
                 break
-            verdict = self._judge(route[-1])
-            if verdict.reached is not False:
-                return route, verdict
-            rejected.append((route, verdict))
-        return rejected[0]
+            # The neighbours of a false end are likely to be false too.
+            near = any(math.dist(trials[end].point, trials[x[-1]].point) < apart for x in rejected)
+            if not near and (route := self._router.route(end)):
+                if self._verdict(end).reached is not False:
+                    return route, self._verdict(end)
+                rejected.append(route)
+        if not rejected:
+            raise SimulationError("every route from start crosses a forbidden region")
+        return rejected[0], self._verdict(rejected[0][-1])
 
     def _judge(self, index: int) -> Verdict:
         landscape, trial = self._landscape, self._landscape.trials[index]

@@ -13,6 +13,7 @@ from difftopo.navigation.surrogate import Surrogate
 
 _POLISHING = 0.25  # the share of the budget that is kept for the neighbourhood of the best point
 _CANDIDATES = 96
+_CURIOSITY = 2.0  # narrow windows of order hide between trials, where the model has no doubt
 _FINEST = 1e-4  # the share of a step at which polishing starts afresh
 
 
@@ -57,8 +58,9 @@ def _promising(landscape: Landscape, random: np.random.Generator) -> Array:
     model = Surrogate(landscape.points, landscape.losses)
 
     def ranking(ends: Array) -> Array:
-        new = cdist(ends, landscape.points).min(1) > _FINEST * space.step_length
-        return np.where(new & space.allows(ends), model.lower_bound(ends), np.inf).argsort()
+        novelty = (cdist(ends, landscape.points).min(1) / space.step_length).clip(max=1)
+        bounds = model.lower_bound(ends) - _CURIOSITY * novelty
+        return np.where((novelty > _FINEST) & space.allows(ends), bounds, np.inf).argsort()
 
     origins = landscape.points[landscape.reachable]
     if space.sites is not None:

@@ -76,7 +76,7 @@ class Landscape:
         points: Their places, `(trials, parameters)`.
         losses: Their losses.
         reachable: Whether a route leads to each.
-        records: The index of each trial that was the best so far.
+        best: The index of the best of those.
     """
 
     def __init__(
@@ -86,28 +86,20 @@ class Landscape:
         space: Space,
         start: Array,
         budget: int,
-        *,
-        stop_at_goal: bool,
     ) -> None:
         self.source, self.objective, self.space, self.budget = source, objective, space, budget
         self.continuation = isinstance(source, Simulation) and source.continuation
-        self.after_trial: Callable[[], None] = lambda: None
+        self.after_trial: list[Callable[[], None]] = []
         self.trials: list[Trial] = []
-        self.records: list[int] = []
         self.points, self.losses = np.empty((0, len(start))), np.empty(0)
-        self.reachable = np.empty(0, bool)
-        self._start, self._stop_at_goal, self._idle_calls = start, stop_at_goal, 0
+        self.reachable, self.best = np.empty(0, bool), 0
+        self._start, self._idle_calls = start, 0
         self._slopes: dict[int, Slope] = {}
-
-    @property
-    def best(self) -> int:
-        """The index of the best trial that a route leads to."""
-        return self.records[-1]
 
     @property
     def has_result(self) -> bool:
         """Whether any route ends on a finite loss."""
-        return bool(self.records) and self.losses[self.best] < math.inf
+        return bool(self.trials) and self.losses[self.best] < math.inf
 
     @property
     def remaining(self) -> int:
@@ -165,8 +157,7 @@ class Landscape:
     def _admits(self, point: Array) -> bool:
         """Whether the point is allowed. Ends the search if it may go no further."""
         self._idle_calls += 1
-        done = self._stop_at_goal and self.records and self.trials[self.best].met
-        if done or not self.remaining or self._idle_calls > _MOST_IDLE_CALLS:
+        if not self.remaining or self._idle_calls > _MOST_IDLE_CALLS:
             raise SearchOver
         if not self.trials and (point != self._start).any():
             raise ValueError("method must try start before any other point")
@@ -221,10 +212,11 @@ class Landscape:
         self.losses = np.append(self.losses, trial.loss)
         self.reachable = np.append(self.reachable, trial.reachable)
         self.trials.append(trial)
-        if not self.records or trial.rank < self.trials[self.best].rank:
-            self.records.append(len(self.trials) - 1)
+        if trial.rank < self.trials[self.best].rank:
+            self.best = len(self.trials) - 1
         self._idle_calls = 0
-        self.after_trial()
+        for notify in self.after_trial:
+            notify()
 
 
 Method = Callable[[Landscape, Array, np.random.Generator], None]

@@ -70,7 +70,7 @@ def navigate(
             method of your own, see `navigation.Landscape`.
         step_length: The longest step of the route, with each parameter's range counted as 1.
         continuation: Start each trial from the last state of the step before, not from `y0`.
-        stop_at_goal: End at the first trial that meets the goal, and do not improve on it.
+        stop_at_goal: End at the first trial that is found to reach the goal, and do not improve on it.
         verify: Test the end by a run 25 times as long, with its Lyapunov exponent, and test the
             segments of the route against regions of diagram space.
         seed: Of the random choices.
@@ -172,13 +172,16 @@ def _search(
         raise ValueError(f"start, {dict(start)}, lies in a forbidden region")
     budget, seed = integer(budget, "budget", minimum=1), integer(seed, "seed", minimum=0)
     search = method if callable(method) else _METHODS[choice(method, "method", _METHODS)]
-    landscape = Landscape(source, objective, space, origin, budget, stop_at_goal=stop_at_goal)
+    landscape = Landscape(source, objective, space, origin, budget)
+    conclusion = Conclusion(landscape, verify=verify)
+    if stop_at_goal:
+        landscape.after_trial.append(conclusion.stop_if_reached)
 
     try:
         with _progress_bar(landscape, shown=progress), suppress(SearchOver):
             search(landscape, origin, np.random.default_rng(seed))
         if landscape.has_result:
-            return Conclusion(landscape, verify=verify).path(interrupted=False)
+            return conclusion.path(interrupted=False)
     except (Exception, KeyboardInterrupt) as error:
         if not landscape.has_result:
             raise
@@ -208,5 +211,5 @@ def _progress_bar(landscape: Landscape, *, shown: bool) -> Iterator[None]:
             bar.set_postfix_str(f"best loss {landscape.losses[landscape.best]:.3f}", refresh=False)
             bar.update()
 
-        landscape.after_trial = report
+        landscape.after_trial.append(report)
         yield

@@ -24,7 +24,6 @@ class Path:
             that of the second half of the trajectory.
         trials: For each parameter, its value `(simulations,)` in every simulation, in order.
         trial_losses: The loss of each trial; infinite if it failed or was forbidden.
-        records: The index of each trial that was the best so far, in order.
         checks: How many further runs, outside the budget, verified the route.
         interrupted: Whether the search was cut short, by Ctrl-C or an error.
         bounds: The box that was searched.
@@ -38,7 +37,6 @@ class Path:
     diagrams: Diagram
     trials: dict[str, Tensor]
     trial_losses: Tensor
-    records: list[int]
     checks: int
     interrupted: bool
     bounds: dict[str, tuple[float, float]]

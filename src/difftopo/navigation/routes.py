@@ -1,7 +1,7 @@
-"""The way from the first trial to the best one."""
+"""The way from the first trial to a later one."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -10,52 +10,54 @@ from difftopo._runtime.jit import Array
 from difftopo.navigation.landscape import Landscape
 
 
-def routes(
-    landscape: Landscape, passable: Callable[[int, int], bool], *, retrace: bool
-) -> Iterator[list[int]]:
-    """A route to each trial that has one and did not fail, the best trial first.
+class Router:
+    """Finds shortest chains of trials. With continuation it keeps to the steps that were taken.
 
     Args:
-        landscape: After a search.
-        passable: Tests the step between two trials. It is costly, so only steps in use are tested.
-        retrace: Keep to the steps that the search took, and take no short cuts.
+        landscape: Holds the trials.
+        passable: Tests the step between two of them. It is costly, so only steps in use are tested.
     """
-    trials, points, passable = landscape.trials, landscape.points, cache(passable)
-    failed = np.isinf(landscape.losses)
-    barred: list[set[int]] = [set() for _ in trials]
 
-    def neighbours(origin: int) -> Array:
-        if retrace:
-            open_to = np.array([trial.parent == origin for trial in trials])
-        else:
-            open_to = landscape.space.within_step(np.linalg.norm(points - points[origin], axis=1))
-        open_to[list(barred[origin])] = False
-        return open_to & landscape.reachable & (failed[origin] | ~failed)
+    def __init__(self, landscape: Landscape, passable: Callable[[int, int], bool]) -> None:
+        self._landscape, self._passable = landscape, passable
+        self._barred: defaultdict[int, list[int]] = defaultdict(list)
 
-    good = np.flatnonzero(landscape.reachable & ~failed)
-    for end in sorted(good, key=lambda index: trials[index].rank):
-        while route := _shortest(points, neighbours, int(end)):
-            blocked = next((step for step in pairwise(route) if not passable(*step)), None)
+    def route(self, end: int) -> list[int]:
+        """The indices of the trials from the first to `end`; empty if there is no way."""
+        while route := self._shortest(end):
+            blocked = next((step for step in pairwise(route) if not self._passable(*step)), None)
             if blocked is None:
-                yield route
                 break
-            barred[blocked[0]].add(blocked[1])
+            self._barred[blocked[0]].append(blocked[1])
+        return route
 
+    def _shortest(self, end: int) -> list[int]:
+        """Dijkstra's algorithm."""
+        count = len(self._landscape.trials)
+        lengths, previous = np.full(count, np.inf), np.zeros(count, int)
+        lengths[0], current, done = 0, 0, np.zeros(count, bool)
+        while current != end:
+            done[current] = True
+            through = lengths[current] + self._steps(current)
+            shorter = through < lengths - 1e-12
+            lengths[shorter], previous[shorter] = through[shorter], current
+            waiting = np.where(done, np.inf, lengths)
+            current = int(waiting.argmin())
+            if waiting[current] == np.inf:
+                return []
+        route = [end]
+        while route[-1]:
+            route.append(int(previous[route[-1]]))
+        return route[::-1]
 
-def _shortest(points: Array, neighbours: Callable[[int], Array], end: int) -> list[int]:
-    """Dijkstra's algorithm from the first point; empty if there is no way."""
-    lengths, previous = np.full(len(points), np.inf), np.zeros(len(points), int)
-    lengths[0], current, done = 0, 0, np.zeros(len(points), bool)
-    while current != end:
-        done[current] = True
-        through = lengths[current] + np.linalg.norm(points - points[current], axis=1)
-        shorter = neighbours(current) & (through < lengths - 1e-12)
-        lengths[shorter], previous[shorter] = through[shorter], current
-        waiting = np.where(done, np.inf, lengths)
-        current = int(waiting.argmin())
-        if waiting[current] == np.inf:
-            return []
-    route = [end]
-    while route[-1]:
-        route.append(int(previous[route[-1]]))
-    return route[::-1]
+    def _steps(self, origin: int) -> Array:
+        """The length of the step to each trial; infinite if there is none."""
+        landscape = self._landscape
+        distances = np.linalg.norm(landscape.points - landscape.points[origin], axis=1)
+        if landscape.continuation:
+            near = np.array([trial.parent == origin for trial in landscape.trials])
+        else:
+            near = landscape.space.within_step(distances)
+        near[self._barred[origin]] = False
+        failed = np.isinf(landscape.losses)
+        return np.where(near & landscape.reachable & (failed[origin] | ~failed), distances, np.inf)

@@ -68,14 +68,7 @@ class Simulation:
         """The largest Lyapunov exponent of the long run, if this kind of simulator has one."""
         params = {**self._fixed, **moving}
         try:
-            found = lyapunov_exponent(
-                self._simulator.f,
-                y0,
-                self.long_duration,
-                params=params,
-                param_ndim=self._simulator.param_ndim,
-                on_failure="nan",
-            )
+            found = lyapunov_exponent(self._patient(), y0, self.long_duration, params=params)
         except (NotImplementedError, ValueError):
             return None
         return None if found.isnan() else found.item()

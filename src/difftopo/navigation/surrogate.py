@@ -4,9 +4,9 @@ import numpy as np
 
 from difftopo._runtime.jit import Array
 
-_CORRELATION_LENGTH = 0.3  # in the unit square; it grows with the diagonal of the cube
-_ROUGHNESS = 0.1  # the share of the loss's variance that chaos makes unpredictable
-_OPTIMISM = 2.0
+_CORRELATION_LENGTH = 0.6  # in the unit square; it grows with the diagonal of the cube
+_ROUGHNESS = 0.4  # the variance that chaos makes unpredictable, beside that of the smooth part
+_OPTIMISM = 4.0  # standard deviations
 _MOST_TRIALS = 300  # the fit takes cubic time
 
 
