@@ -79,6 +79,16 @@ def test_indexing_follows_the_batch_axes(index):
     assert torch.equal(dt.total_persistence(h1[index]), dt.total_persistence(h1)[index])
 
 
+def test_indexing_compiles_and_never_reaches_the_bars():
+    def first(clouds):
+        return dt.total_persistence(dt.rips(clouds)[1][0])
+
+    clouds = random_tensor(2, 20, 2)
+    assert torch.compile(first, fullgraph=True, backend="aot_eager")(clouds) == first(clouds)
+    with pytest.raises(IndexError):
+        dt.rips(clouds)[1][0, 0]
+
+
 def test_a_single_diagram_has_no_batch_and_a_batch_has_no_array():
     single, batch = dt.rips(SQUARE)[1], dt.rips([SQUARE, GRID])[1]
     assert [int(item.count) for item in batch] == [1, 25]

@@ -2,7 +2,14 @@
 
 from difftopo import dynamics, navigation, plot, signals
 from difftopo.diagram import Diagram
-from difftopo.dynamics import SimulationError, Simulator, lyapunov_exponent, simulate, systems
+from difftopo.dynamics import (
+    SimulationError,
+    Simulator,
+    lyapunov_exponent,
+    lyapunov_spectrum,
+    simulate,
+    systems,
+)
 from difftopo.losses.distances.barycenter import barycenter
 from difftopo.losses.distances.entropic import entropic_wasserstein
 from difftopo.losses.distances.exact import Matching, bottleneck, matching, wasserstein
@@ -11,6 +18,8 @@ from difftopo.losses.distances.sliced import sliced_wasserstein
 from difftopo.losses.penalties import box_penalty, lifetime_penalty
 from difftopo.losses.summaries import max_persistence, persistent_entropy, total_persistence
 from difftopo.navigation import navigate
+from difftopo.navigation.sweeping.bifurcation import bifurcation_diagram
+from difftopo.navigation.sweeping.sweep import Sweep, sweep
 from difftopo.persistence.alpha import alpha
 from difftopo.persistence.density import distance_to_measure
 from difftopo.persistence.explicit.complex import SimplicialComplex
@@ -28,8 +37,10 @@ __all__ = [
     "SimplicialComplex",
     "SimulationError",
     "Simulator",
+    "Sweep",
     "alpha",
     "barycenter",
+    "bifurcation_diagram",
     "bottleneck",
     "box_penalty",
     "distance_to_measure",
@@ -39,6 +50,7 @@ __all__ = [
     "lifetime_penalty",
     "lower_star",
     "lyapunov_exponent",
+    "lyapunov_spectrum",
     "matching",
     "max_persistence",
     "merge_tree",
@@ -56,6 +68,7 @@ __all__ = [
     "sliced_wasserstein",
     "sublevel",
     "superlevel",
+    "sweep",
     "systems",
     "total_persistence",
     "wasserstein",

@@ -235,9 +235,10 @@ class Diagram:
         """Index the batch axes, as for a tensor of shape `batch_shape`."""
         if not self.batch_shape:
             raise IndexError("a single diagram has no batch axis; use pairs() to reach its bars")
-        items = torch.arange(self.batch_shape.numel(), device=self.mask.device)
-        chosen = items.view(self.batch_shape)[index]
-        return self._map(lambda x: x.flatten(0, len(self.batch_shape) - 1)[chosen])
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = parts if any(part is ... for part in parts) else (*parts, ...)
+        # Spelling out the bar axes keeps the index from reaching them.
+        return self._map(lambda x: x[*parts, *[slice(None)] * (x.ndim - len(self.batch_shape))])
 
     def __len__(self) -> int:
         if not self.batch_shape:

@@ -4,5 +4,6 @@ from difftopo.plot.cycles import cycle
 from difftopo.plot.diagrams import barcode, diagram
 from difftopo.plot.dynamics import path, trajectory
 from difftopo.plot.matching import matching
+from difftopo.plot.sweeps import sweep
 
-__all__ = ["barcode", "cycle", "diagram", "matching", "path", "trajectory"]
+__all__ = ["barcode", "cycle", "diagram", "matching", "path", "sweep", "trajectory"]

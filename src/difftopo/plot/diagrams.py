@@ -52,7 +52,7 @@ def diagram(
         ax.annotate("∞", (0.97, layout.infinity), xycoords=ax.get_yaxis_transform(), ha="right")
     for pairs, label in zip(layout.pairs, layout.labels, strict=True):
         points, copies = np.unique(pairs, axis=0, return_counts=True)
-        sizes = 18 * (1 + np.log2(copies))
+        sizes = 18 * (1 + np.log2(copies if len(copies) else 1))
         ax.scatter(points[:, 0], points[:, 1], s=sizes, alpha=0.8, linewidths=0, label=label)
     ax.set(xlim=layout.limits, ylim=layout.limits, xlabel="birth", ylabel="death", aspect="equal")
     _legend(

@@ -1,6 +1,6 @@
 """Metabolic oscillations of yeast: the delay models of Chumley, Khasawneh, Otto and Gedeon (2023).
 
-Making a protein ties up some of a fixed resource for the time `tau`. The last coordinate of the state
+Making a protein ties up some of a fixed resource for the time `tau`. The state's last coordinate
 is the amount tied up, so the free resource is R = total minus that. Simulate with `delays=["tau"]`
 and a `history` of zeros, which says that nothing was being made before the start.
 """

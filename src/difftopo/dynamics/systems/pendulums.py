@@ -11,7 +11,7 @@ _GRAVITY = 9.81
 
 
 def driven_pendulum(
-    t: Tensor, state: Tensor, damping: Scalar = 0.1, amplitude: Scalar = 5.0, omega: Scalar = 2.0
+    t: Tensor, state: Tensor, damping: Scalar = 0.1, amplitude: Scalar = 5.0, omega: Scalar = 2.1
 ) -> Tensor:
     """A pendulum of unit length under a periodic torque. The state has shape `(2,)`.
 

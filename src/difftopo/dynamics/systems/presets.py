@@ -166,7 +166,7 @@ _ALL = [
     *_regimes(
         driven.rayleigh_duffing, (0.3, 0), (500, 20, 5000), "omega", periodic=1.4, chaotic=1.2
     ),
-    *_regimes(pendulums.driven_pendulum, (0, 0), (300, 50, 5000), "omega", periodic=1, chaotic=2),
+    *_regimes(pendulums.driven_pendulum, (0, 0), (300, 50, 5000), "omega", periodic=1, chaotic=2.1),
     *_regimes(
         pendulums.magnetic_pendulum,
         (0, 0),
@@ -202,7 +202,7 @@ _ALL = [
         (1000, 10, 2000),
         "coupling",
         quasi_periodic=0,
-        chaotic=0.6,
+        chaotic=1,
     ),
     *_regimes(
         thruster.hall_thruster, (1e17, 4e18), (0.01, 1e6, 500), "gamma", steady=0.02, periodic=0.04

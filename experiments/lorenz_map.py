@@ -1,0 +1,50 @@
+"""Map the size of Lorenz's largest loop, and cross the map with the two rectangle samplers."""
+
+import argparse
+import time
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import torch
+
+import difftopo as dt
+
+BOUNDS = {"rho": (80, 300), "sigma": (4, 50)}
+START = {"rho": 153, "sigma": 45}
+SYSTEM = (dt.systems.lorenz, [1, 1, 1], torch.linspace(0, 10, 1000))
+
+
+def largest_loop(states: torch.Tensor) -> torch.Tensor:
+    return dt.max_persistence(dt.rips(states[500:])[1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=100, help="grid points along each side")
+    parser.add_argument("--figure", type=Path, default=Path("figures/lorenz_map.png"))
+    options = parser.parse_args()
+
+    grid = {name: torch.linspace(*ends, options.size) for name, ends in BOUNDS.items()}
+    began = time.perf_counter()
+    loops = dt.sweep(*SYSTEM, largest_loop, grid=grid, progress=True)
+    print(
+        f"{options.size} x {options.size} map in {time.perf_counter() - began:.1f} s; "
+        f"maximum persistence from {loops.values.min():.0f} to {loops.values.max():.0f}"
+    )
+
+    figure, axes = plt.subplots(1, 2, figsize=(12, 5), layout="constrained")
+    print(f"{'sampler':<8}{'rho':>8}{'sigma':>8}{'loop':>8}{'simulations':>13}")
+    for method, ax in zip(("global", "local"), axes, strict=True):
+        path = dt.navigate(
+            *SYSTEM, lambda states: -largest_loop(states), start=START, bounds=BOUNDS, method=method
+        )
+        rho, sigma = path.best.values()
+        print(f"{method:<8}{rho:8.1f}{sigma:8.1f}{-path.best_loss:8.1f}{path.simulations:13}")
+        dt.plot.path(path, -loops.values, ax=ax).set_title(f"{method} sampler")
+    options.figure.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(options.figure, dpi=110)
+    print(f"Saved {options.figure}")
+
+
+if __name__ == "__main__":
+    main()

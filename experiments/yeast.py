@@ -1,0 +1,77 @@
+"""Find the limit cycle of the yeast delay model, and the offset peaks of its three-protein form."""
+
+import argparse
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from scipy.signal import find_peaks
+
+import difftopo as dt
+
+BOUNDS = {"tau": (2, 30), "total": (10, 100)}
+RATE = 10
+TIMES = torch.cat([torch.zeros(1), 1400 + torch.arange(100 * RATE) / RATE]).double()
+
+
+def largest_loop(states: torch.Tensor) -> torch.Tensor:
+    """Of the protein alone, through a delay embedding."""
+    cloud = dt.signals.delay_embedding(states[1:, 0], dimension=2, delay=2 * RATE)
+    return dt.max_persistence(dt.rips(cloud[dt.farthest_points(cloud, 80)])[1])
+
+
+def peak_times(signal: torch.Tensor) -> np.ndarray:
+    return find_peaks(signal, prominence=0.5 * np.ptp(signal.numpy()))[0] / RATE
+
+
+def find_the_cycle(size: int, map_ax: plt.Axes, series_ax: plt.Axes) -> None:
+    steady = dt.systems.preset("yeast", "steady")
+    system = (steady.simulator(rtol=1e-6), steady.y0, TIMES)
+    grid = {name: torch.linspace(*ends, size) for name, ends in BOUNDS.items()}
+    loops = dt.sweep(*system, largest_loop, grid=grid, progress=True)
+    path = dt.navigate(
+        *system, lambda states: -largest_loop(states), start=steady.params, bounds=BOUNDS
+    )
+    dt.plot.path(path, -loops.values, ax=map_ax).set_title("one protein: from rest to a cycle")
+
+    print(f"{'one protein':<14}{'tau':>7}{'total':>7}{'swing':>8}{'period':>8}")
+    for name, params in (("start", steady.params), ("found", path.best)):
+        protein = system[0](steady.y0, TIMES, params=params)[1:, 0]
+        swing = np.ptp(protein.numpy())
+        period = f"{np.diff(peak_times(protein)).mean():.2f}" if swing > 1e-3 else "none"
+        print(f"{name:<14}{params['tau']:7.2f}{params['total']:7.2f}{swing:8.3f}{period:>8}")
+        series_ax.plot(TIMES[1:], protein, label=name)
+    series_ax.set(xlabel="t", ylabel="protein")
+    series_ax.legend()
+
+
+def compare_three_proteins(axes: list[plt.Axes]) -> None:
+    preset = dt.systems.preset("three_protein_yeast", "periodic")
+    print(f"\n{'three proteins':<14}{'tau':>7}{'total':>7}{'period':>8}{'offset, in periods':>20}")
+    for (tau, total), ax in zip([(5.7, 100), (25, 50)], axes, strict=True):
+        states = preset.simulate(tau=tau, total=total)[:, :3]
+        first, second = peak_times(states[:, 0]), peak_times(states[:, 1])
+        period = np.diff(first).mean()
+        offset = np.median(abs(first[:, None] - second).min(1)) / period
+        print(f"{'':<14}{tau:7.2f}{total:7.2f}{period:8.2f}{offset:20.2f}")
+        dt.plot.trajectory(states, preset.t[-preset.keep :], labels=["p1", "p2", "p3"], ax=ax)
+        ax.set_title(f"three proteins: tau = {tau}, total = {total}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=30, help="grid points along each side")
+    parser.add_argument("--figure", type=Path, default=Path("figures/yeast.png"))
+    options = parser.parse_args()
+
+    figure, (top, bottom) = plt.subplots(2, 2, figsize=(12, 9), layout="constrained")
+    find_the_cycle(options.size, *top)
+    compare_three_proteins(bottom)
+    options.figure.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(options.figure, dpi=110)
+    print(f"Saved {options.figure}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Features over parameter grids."""

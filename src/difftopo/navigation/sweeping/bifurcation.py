@@ -1,0 +1,87 @@
+"""Bifurcation diagrams."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike, as_floats, integer, number
+from difftopo._runtime.jit import Array
+from difftopo.dynamics.problem import Field
+from difftopo.dynamics.simulation import Simulator
+from difftopo.navigation.sweeping.sweep import Sweep, sweep
+
+
+def bifurcation_diagram(
+    f: Field | Simulator,
+    y0: TensorLike,
+    t: TensorLike,
+    *,
+    grid: Mapping[str, TensorLike],
+    coordinate: int = 0,
+    tail: float = 0.5,
+    count: int = 100,
+    **options: Any,
+) -> Sweep:
+    """The heights at which one coordinate peaks after its transient, for each value of a parameter.
+
+    A periodic orbit has a few heights and chaos a band of them. A trajectory that no longer peaks
+    gives its final value. For a map, every iterate counts.
+
+    Args:
+        f: As for `sweep`; so are `y0`, `t`, `grid` and the other `options`.
+        coordinate: Of the state.
+        tail: The share of the samples, at the end, that is read.
+        count: The most heights to keep at each grid point; the latest are kept.
+
+    Returns:
+        A `Sweep` whose values are `(*grid sizes, count)`, padded with NaN. `plot.sweep` draws it.
+
+    Example:
+        >>> import difftopo as dt
+        >>> t, grid = np.linspace(0, 400, 4000), {"c": [2.5, 3.5]}
+        >>> found = bifurcation_diagram(dt.systems.rossler, [1, 1, 1], t, grid=grid, count=8)
+        >>> [len(row.round(decimals=1).unique()) for row in found.values]
+        [1, 2]
+    """
+    tail = number(tail, "tail", minimum=0, strict=True)
+    if tail > 1:
+        raise ValueError(f"tail must be at most 1, got {tail}")
+    is_map = isinstance(f, Simulator) and f.stepping.kind == "discrete"
+    peaks = _Peaks(
+        integer(coordinate, "coordinate", minimum=0),
+        tail,
+        integer(count, "count", minimum=1),
+        None if is_map else as_floats(t, "t").double().numpy(force=True),
+    )
+    return sweep(f, y0, t, peaks, grid=grid, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class _Peaks:
+    coordinate: int
+    tail: float
+    count: int
+    times: Array | None  # None for a map
+
+    def __call__(self, states: Tensor) -> Array:
+        if self.coordinate >= states.shape[-1]:
+            raise ValueError(
+                f"coordinate is {self.coordinate}, but the state has only {states.shape[-1]}"
+            )
+        kept = max(1, round(self.tail * len(states)))
+        signal = states[-kept:, self.coordinate].double().numpy(force=True)
+        heights = signal if self.times is None else _peak_heights(self.times[-kept:], signal)
+        heights = heights[-self.count :] if len(heights) else signal[-1:]
+        return np.pad(heights, (0, self.count - len(heights)), constant_values=np.nan)
+
+
+def _peak_heights(times: Array, signal: Array) -> Array:
+    """The top of a parabola through each local maximum; the samples alone would blur a cycle."""
+    rises, steps = np.diff(signal), np.diff(times)
+    at = np.flatnonzero((rises[:-1] > 0) & (rises[1:] <= 0))
+    before, after = rises[at] / steps[at], rises[at + 1] / steps[at + 1]
+    bend = (after - before) / (steps[at] + steps[at + 1])
+    return signal[at + 1] - (before + bend * steps[at]) ** 2 / (4 * bend)

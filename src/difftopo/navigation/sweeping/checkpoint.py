@@ -1,0 +1,96 @@
+"""The finished chunks of a sweep, on disk."""
+
+import hashlib
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from difftopo._runtime.jit import Array
+
+_FORMAT = 1
+
+
+class Chunk(NamedTuple):
+    values: Array  # (successes, *feature shape)
+    failed: Array  # (points,)
+
+
+class Checkpoint:
+    """A folder with `sweep.json`, which says what was swept, and a `chunk-<number>.npz` for each.
+
+    Files appear whole or not at all, so a kill at any moment loses only unfinished work.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], inputs: Mapping[str, Array]) -> None:
+        self._folder = Path(folder)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        digests = {
+            name: hashlib.sha256(x.astype("<f8").tobytes()).hexdigest()
+            for name, x in inputs.items()
+        }
+        manifest = self._folder / "sweep.json"
+        if not manifest.exists():
+            text = json.dumps({"format": _FORMAT, "inputs": digests}, indent=1)
+            self._write(manifest, lambda file: file.write(text.encode()))
+        try:
+            stored = json.loads(manifest.read_bytes())
+            version, earlier = stored["format"], dict(stored["inputs"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"checkpoint has a {manifest} that no sweep wrote") from error
+        if version != _FORMAT:
+            raise ValueError(f"checkpoint {folder} has format {version}; it needs a newer difftopo")
+        if changed := {name for name, _ in earlier.items() ^ digests.items()}:
+            raise ValueError(self._mismatch(f"it differs in {'; '.join(sorted(changed))}"))
+
+    def load(self, verify: Callable[[int], Chunk]) -> dict[int, Chunk]:
+        """The stored chunks by number. `verify` computes one afresh, since code has no digest."""
+        chunks = {}
+        for path in self._folder.glob("chunk-*.npz"):
+            number = path.stem.removeprefix("chunk-")
+            if number.isdecimal():  # not a copy that a file manager left
+                chunks[int(number)] = _read(path)
+        if chunks:
+            # The most varied chunk is the likeliest to show a change.
+            index = max(sorted(chunks), key=lambda k: len(np.unique(chunks[k].values)))
+            pairs = zip(chunks[index], verify(index), strict=True)
+            if not all(
+                a.shape == b.shape and np.allclose(a, b, 1e-5, 0, equal_nan=True) for a, b in pairs
+            ):
+                raise ValueError(
+                    self._mismatch(
+                        f"chunk {index} now comes out differently, so f, its options or feature "
+                        "has changed, is random without a seed, or runs on another kind of machine"
+                    )
+                )
+        return chunks
+
+    def save(self, index: int, chunk: Chunk) -> None:
+        path = self._folder / f"chunk-{index}.npz"
+        self._write(path, lambda file: np.savez(file, values=chunk.values, failed=chunk.failed))
+
+    def _mismatch(self, cause: str) -> str:
+        return f"checkpoint {self._folder} holds another sweep: {cause}. Choose a new folder"
+
+    def _write(self, path: Path, write: Callable[[BinaryIO], object]) -> None:
+        partial = self._folder / f".{uuid.uuid4().hex}.partial"
+        with partial.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def _read(path: Path) -> Chunk:
+    try:
+        with np.load(path) as stored:
+            return Chunk(stored["values"], stored["failed"])
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise ValueError(
+            f"checkpoint has a damaged {path}; delete it to compute it again"
+        ) from error

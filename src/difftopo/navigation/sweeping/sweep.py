@@ -1,0 +1,130 @@
+"""A feature of the trajectory at every point of a parameter grid."""
+
+import math
+import os
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Executor, as_completed
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from difftopo._runtime.arguments import TensorLike
+from difftopo.dynamics.problem import Field
+from difftopo.dynamics.simulation import Simulator
+from difftopo.dynamics.stepping import SimulationError
+from difftopo.navigation.sweeping.checkpoint import Checkpoint, Chunk
+from difftopo.navigation.sweeping.job import Job, check_shapes
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A feature over a grid.
+
+    Attributes:
+        grid: The values of each swept parameter, in the order of the axes.
+        values: `(*grid sizes, *feature shape)` in float64; NaN where the simulation failed.
+        failed: `(*grid sizes)`: where it blew up or ran out of steps.
+    """
+
+    grid: dict[str, Tensor]
+    values: Tensor
+    failed: Tensor
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{len(values)} {name}" for name, values in self.grid.items())
+        return f"Sweep({axes}; values {tuple(self.values.shape)}, {int(self.failed.sum())} failed)"
+
+
+def sweep(
+    f: Field | Simulator,
+    y0: TensorLike,
+    t: TensorLike,
+    feature: Callable[[Tensor], TensorLike],
+    *,
+    grid: Mapping[str, TensorLike],
+    params: Mapping[str, TensorLike] | None = None,
+    chunk_size: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Sweep:
+    """Simulate at every combination of the `grid` values, and apply `feature` to each trajectory.
+
+    Only one chunk of trajectories is held at a time by each worker. The result has no gradient.
+
+    Args:
+        f: The right-hand side, as for `simulate`; or a `Simulator`, to set its options.
+        y0: One initial state, `(d,)`.
+        t: Output times.
+        feature: From one trajectory `(len(t), d)` to a number, or an array of fixed shape. It is
+            called from `torch.get_num_threads()` threads at once.
+        grid: For each swept parameter, its values.
+        params: Other arguments of `f`, which stay fixed.
+        chunk_size: Grid points to a chunk; by default up to 256, and 32 MB of trajectories.
+        executor: Runs the chunks: a process pool, say, or `client.get_executor()` of Dask.
+        checkpoint: A folder that keeps each chunk as it finishes. The same call then resumes.
+        progress: Show a progress bar.
+
+    Example:
+        >>> decay, halves = lambda t, y, k: -k * y, [0, math.log(2), math.log(4)]
+        >>> sweep(decay, [1], [0, 1], lambda states: states[-1, 0], grid={"k": halves}).values
+        tensor([1.0000, 0.5000, 0.2500], dtype=torch.float64)
+    """
+    job = Job.checked(f, y0, t, feature, grid, params or {}, chunk_size)
+    store = None if checkpoint is None else Checkpoint(checkpoint, job.description())
+    chunks = {} if store is None else store.load(verify=job)
+    waiting = [
+        index for index in range(math.ceil(job.points / job.chunk_size)) if index not in chunks
+    ]
+
+    from tqdm.auto import tqdm
+
+    done = sum(len(chunk.failed) for chunk in chunks.values())
+    with (
+        tqdm(
+            total=job.points, initial=done, desc="sweeping", unit="sim", disable=not progress
+        ) as bar,
+        closing(_finished(job, waiting, executor)) as finished,
+    ):
+        for index, chunk in finished:
+            chunks[index] = chunk
+            if store is not None:
+                store.save(index, chunk)
+            bar.update(len(chunk.failed))
+    return _assembled(job, [chunks[index] for index in sorted(chunks)])
+
+
+def _finished(
+    job: Job, waiting: list[int], executor: Executor | None
+) -> Generator[tuple[int, Chunk], None, None]:
+    """Each chunk as it is done. If one raises, those that others have finished still come first."""
+    if executor is None:
+        yield from ((index, job(index)) for index in waiting)
+        return
+    futures = {}
+    try:
+        for index in waiting:
+            futures[executor.submit(job, index)] = index
+        for future in as_completed(futures):
+            if future.exception() is not None:
+                for other, index in futures.items():
+                    if other.done() and not other.cancelled() and other.exception() is None:
+                        yield index, other.result()
+            yield futures.pop(future), future.result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _assembled(job: Job, chunks: list[Chunk]) -> Sweep:
+    measured = [chunk.values for chunk in chunks if not chunk.failed.all()]
+    if not measured:
+        raise SimulationError("every simulation failed; simulate at one grid point to see why")
+    check_shapes({values.shape[1:] for values in measured})
+    failed = np.concatenate([chunk.failed for chunk in chunks]).reshape(job.shape)
+    values = np.full(job.shape + measured[0].shape[1:], np.nan)
+    values[~failed] = np.concatenate(measured)
+    return Sweep(job.grid, torch.from_numpy(values), torch.from_numpy(failed))

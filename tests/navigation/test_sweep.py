@@ -1,0 +1,210 @@
+import hashlib
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.figure import Figure
+
+import difftopo as dt
+
+T = torch.linspace(0, 8, 200, dtype=torch.float64)
+GRID = {"rho": torch.linspace(20, 120, 6), "sigma": [8, 10, 12, 14]}
+
+
+def decay(t, y, k, drive=0.0):
+    return drive - k * y
+
+
+def final(states):
+    return states[-1, 0]
+
+
+def lorenz_map(feature=None, **options):
+    def largest_loop(states):
+        return dt.max_persistence(dt.rips(states[100:])[1])
+
+    return dt.sweep(
+        dt.systems.lorenz, [1, 1, 1], T, feature or largest_loop, grid=GRID, chunk_size=4, **options
+    )
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("chunk_size", [None, 1, 4])
+def test_values_lie_along_the_grid_in_order(chunk_size, count, threads):
+    threads(count)
+    k, drive = np.array([3.0, 1, 2]), np.array([0.0, 5])
+    found = dt.sweep(
+        decay,
+        [1],
+        [0, 1, 2],
+        lambda y: y[1:, 0],
+        grid={"k": k, "drive": drive},
+        chunk_size=chunk_size,
+    )
+    rest, fade = (drive / k[:, None])[..., None], np.exp(-k[:, None, None] * [1, 2])
+    np.testing.assert_allclose(found.values, rest + (1 - rest) * fade, rtol=1e-6)
+
+
+def test_a_blow_up_is_one_blank_point():
+    def run(rates):
+        return dt.sweep(
+            lambda t, y, k: k * y**2, [1], [0, 1], final, grid={"k": rates}, chunk_size=2
+        )
+
+    found = run([2, 3, 0.5, 4])
+    assert found.failed.tolist() == [True, True, False, True]
+    np.testing.assert_allclose(found.values, [np.nan, np.nan, 2, np.nan], rtol=1e-6)
+    with pytest.raises(dt.SimulationError, match="every simulation failed"):
+        run([2])
+
+
+def test_a_killed_sweep_resumes_to_the_identical_result(tmp_path):
+    expected = lorenz_map()
+    script = """
+        import itertools, os, signal, sys, torch, difftopo as dt
+        from tests.navigation.test_sweep import lorenz_map
+        calls = itertools.count()
+        def feature(states):
+            if next(calls) == 14:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return dt.max_persistence(dt.rips(states[100:])[1])
+        lorenz_map(feature, checkpoint=sys.argv[1])"""
+    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    killed = subprocess.run([sys.executable, "-c", textwrap.dedent(script), tmp_path], cwd=root)
+    assert killed.returncode == -signal.SIGKILL
+    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("chunk-*")}
+    assert len(kept) == 3
+
+    assert torch.equal(lorenz_map(checkpoint=tmp_path).values, expected.values)
+    assert all(path.stat().st_mtime_ns == time for path, time in kept.items())
+    assert len(list(tmp_path.glob("chunk-*"))) == 6
+
+
+def test_a_dask_worker_may_die(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    expected, fuse = lorenz_map(), tmp_path / "fuse"
+    fuse.touch()
+
+    def feature(states):
+        if states[-1, 2] > 80 and fuse.exists():
+            fuse.unlink(missing_ok=True)
+            os._exit(1)
+        return dt.max_persistence(dt.rips(states[100:])[1])
+
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, distributed.Client(cluster) as client:
+        found = lorenz_map(feature, executor=client.get_executor(), checkpoint=tmp_path / "sweep")
+    assert not fuse.exists()
+    assert torch.equal(found.values, expected.values)
+    assert torch.equal(lorenz_map(checkpoint=tmp_path / "sweep").values, expected.values)
+
+
+def test_an_error_in_one_chunk_keeps_the_finished_ones(tmp_path):
+    def picky(states):
+        if final(states) < 0.1:
+            raise ArithmeticError("too small")
+        return final(states)
+
+    options = {"grid": {"k": [0, 1, 2, 3]}, "chunk_size": 1, "checkpoint": tmp_path}
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ArithmeticError, match="too small"):
+        dt.sweep(decay, [1], [0, 1], picky, executor=pool, **options)
+    assert len(list(tmp_path.glob("chunk-*"))) == 3
+    np.testing.assert_allclose(
+        dt.sweep(decay, [1], [0, 1], final, **options).values, np.exp(-np.arange(4)), rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"grid": {"k": [1, 3]}}, "differs in grid axis 0, k"),
+        ({"y0": [2]}, "differs in y0"),
+        ({"params": {"drive": 1}}, r"differs in params\['drive'\]"),
+        ({"feature": lambda y: y[0, 0]}, "comes out differently"),
+        ({"f": lambda t, y, k: k * y}, "comes out differently"),
+    ],
+)
+def test_another_sweep_is_never_mixed_into_a_checkpoint(tmp_path, change, message):
+    call = {
+        "f": decay,
+        "y0": [1],
+        "t": [0, 1],
+        "feature": final,
+        "grid": {"k": [1, 2]},
+        "checkpoint": tmp_path,
+    }
+    first = dt.sweep(**call)
+    with pytest.raises(ValueError, match=message):
+        dt.sweep(**call | change)
+    assert torch.equal(dt.sweep(**call).values, first.values)
+
+
+def test_the_stored_format(tmp_path):
+    """Version 1, written out by hand: every later release must still read this."""
+    inputs = {"y0": [1], "t": [0, 1], "chunk_size": [1], "grid axis 0, k": [0, 1]}
+    digests = {
+        name: hashlib.sha256(np.array(x, "<f8").tobytes()).hexdigest() for name, x in inputs.items()
+    }
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": 1, "inputs": digests}))
+    for index, value in enumerate([1.0, 42.0]):
+        np.savez(tmp_path / f"chunk-{index}.npz", values=[value], failed=[False])
+    call = {"grid": {"k": [0, 1]}, "chunk_size": 1, "checkpoint": tmp_path}
+    assert dt.sweep(decay, [1], [0, 1], final, **call).values.tolist() == [1, 42]
+
+    (tmp_path / "chunk-1.npz").write_bytes(b"PK")
+    with pytest.raises(ValueError, match=r"damaged.*chunk-1"):
+        dt.sweep(decay, [1], [0, 1], final, **call)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"grid": {}}, "grid must map"),
+        ({"grid": {"k": 1}}, r"grid\['k'\] must be a list"),
+        ({"grid": {"k": [np.nan]}}, r"grid\['k'\] contains NaN"),
+        ({"grid": {"k": range(20_000), "drive": range(20_000)}}, "above the limit"),
+        ({"params": {"k": 1}}, "both params and"),
+        ({"params": {"drive": [1, 2]}}, "single value"),
+        ({"y0": [[1], [2]]}, "y0 must be one state"),
+        ({"feature": lambda y: y[y > 0.2]}, "one shape"),
+        ({"feature": dt.rips}, "the result of feature"),
+    ],
+)
+def test_refusals(change, message):
+    call = {"f": decay, "y0": [1], "t": [0, 1], "feature": final, "grid": {"k": [1, 2]}}
+    with pytest.raises((ValueError, TypeError), match=message):
+        dt.sweep(**call | change)
+
+
+def test_peaks_are_found_between_uneven_samples():
+    t = np.cumsum(np.random.default_rng(0).uniform(0.05, 0.15, 300))
+    found = dt.bifurcation_diagram(
+        lambda t, y, a: a * t.cos()[None], [0], np.append(0, t), grid={"a": [0, 1, 3]}, count=2
+    )
+    np.testing.assert_allclose(found.values, [[0, np.nan], [1, 1], [3, 3]], rtol=2e-5)
+
+
+def test_the_logistic_map_doubles_its_period():
+    logistic = dt.Simulator(dt.systems.logistic, discrete=True)
+    found = dt.bifurcation_diagram(logistic, [0.3], range(2000), grid={"r": [2.8, 3.2, 3.5, 3.9]})
+    assert [len(row.round(decimals=9).unique()) for row in found.values] == [1, 2, 4, 100]
+    assert found.values[1].max().item() == pytest.approx((4.2 + math.sqrt(0.2 * 4.2)) / 6.4)
+    (dots,) = dt.plot.sweep(found, ax=Figure().add_subplot()).lines
+    assert dots.get_xydata()[0].tolist() == pytest.approx([2.8, 1 - 1 / 2.8])
+
+
+def test_a_map_is_drawn_with_the_first_parameter_across():
+    found = dt.sweep(decay, [0], [0, 50], final, grid={"k": [2, 1, 4], "drive": [4, 8]})
+    ax = dt.plot.sweep(found, ax=Figure().add_subplot())
+    np.testing.assert_allclose(ax.collections[0].get_array(), [[4, 2, 1], [8, 4, 2]], rtol=1e-6)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("k", "drive")
