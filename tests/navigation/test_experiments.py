@@ -2,6 +2,7 @@ import importlib
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from matplotlib import pyplot
 
@@ -19,19 +20,33 @@ def test_the_first_experiment_leads_both_systems_out_of_chaos(experiment, monkey
     monkeypatch.setattr(script, "GRID", 3)
     script.main()
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split()[-1] for line in lines if "Lyapunov" in line] == ["chaotic", "regular"] * 2
+    ends = [line.split()[-1] for line in lines if line.startswith(("  start", "  best"))]
+    assert ends == ["chaotic", "periodic"] * 2
     assert Path("figures/navigate.png").exists()
 
 
-def test_the_study_tells_orbits_from_chaos_and_rest(experiment, monkeypatch, capsys):
+def test_the_judge_tells_orbits_from_chaos_rest_and_tori(experiment):
+    problems = experiment("navigation_problems")
+    motions = [problems.LORENZ.motion({"rho": rho}) for rho in (10, 28, 350)]
+    assert motions == ["steady", "chaotic", "periodic"]
+    t = np.linspace(0, 200, 20_000)
+    assert problems.peaks_repeat(np.sin(t) + np.sin(t / 3) / 4)
+    assert not problems.peaks_repeat(np.sin(t) + np.sin(t / np.sqrt(7)) / 4)
+
+
+def test_the_study_runs(experiment, monkeypatch, capsys):
     study = experiment("navigation_study")
-    lorenz = study.SYSTEMS[1]
-    assert [study.is_periodic(lorenz, {"rho": rho}) for rho in (10, 28, 350)] == [
-        False,
-        False,
-        True,
-    ]
-    monkeypatch.setattr(sys, "argv", ["", "--starts", "1"])
-    monkeypatch.setattr(study, "BUDGET", 5)
+    monkeypatch.setattr(study, "GROUPS", {"tuned": study.TUNED[1:2]})
+    monkeypatch.setattr(study, "SURVEY", {"tuned": 1})
+    monkeypatch.setattr(study, "BUDGET", 40)
+    monkeypatch.setattr(sys, "argv", ["", "--starts", "1", "--methods", "hybrid", "random"])
     study.main()
-    assert capsys.readouterr().out.count(" / 1 ") == 8
+    assert "hybrid: 1 of 1" in capsys.readouterr().out
+
+
+def test_the_amplitude_is_limited(experiment, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "--cases", "amplitude"])
+    experiment("navigation_cases").main()
+    best = next(line for line in capsys.readouterr().out.splitlines() if "best" in line).split()
+    assert best[-3] == "periodic"
+    assert float(best[-1]) <= 6

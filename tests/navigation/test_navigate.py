@@ -53,7 +53,7 @@ def test_from_chaos_to_a_periodic_orbit(system, start, duration):
 
 
 @pytest.mark.parametrize("method", ["hybrid", "gradient"])
-@pytest.mark.parametrize("budget", [1, 2, 7, 60])
+@pytest.mark.parametrize("budget", [1, 2, 7, 40])
 def test_the_budget_the_box_and_the_step_length_hold(method, budget):
     f, y0, t, bounds = LORENZ
     scored = []
@@ -62,7 +62,7 @@ def test_the_budget_the_box_and_the_step_length_hold(method, budget):
         scored.append(states.shape)
         return states[:, 2].mean()
 
-    options = {"method": method, "budget": budget, "step_length": 0.05}
+    options = {"method": method, "budget": budget, "step_length": 0.05, "verify": False}
     path = dt.navigate(
         f, y0, t, objective, start={"rho": 80, "sigma": 20}, bounds=bounds, **options
     )
@@ -104,7 +104,9 @@ def test_exact_gradients_are_trusted_only_on_regular_motion():
     assert len(second_trials({"a": 0.2, "c": 5.7})) == 2  # at random
 
 
-@pytest.mark.parametrize(("method", "start"), [("hybrid", 2.5), ("hybrid", 0), ("gradient", 0.7)])
+@pytest.mark.parametrize(
+    ("method", "start"), [("hybrid", 2.5), ("hybrid", 0), ("gradient", 0.7), ("gradient", 1.5)]
+)
 def test_blow_up_is_a_bad_point(method, start):
     # y(1) = 1 / (1 - k), and the loss falls all the way to the blow-up at k = 1.
     path = to_half(
@@ -115,6 +117,7 @@ def test_blow_up_is_a_bad_point(method, start):
     )
     assert path.trial_losses.isinf().any()
     assert 0.98 < path.best["k"] < 1 + 1e-6
+    assert path.losses.isinf().int().diff().le(0).all()  # the route never enters a failure
 
 
 @pytest.mark.parametrize("method", ["hybrid", "gradient"])
@@ -124,8 +127,70 @@ def test_nothing_finite_is_an_error(method):
 
 
 def test_an_objective_without_a_gradient():
-    path = to_half(objective=lambda states: abs(states[-1].item() - 0.5))
-    assert path.best["k"] == pytest.approx(math.log(2), abs=0.02)
+    def in_numpy(states):
+        return np.abs(states.numpy()[-1] - 0.5)
+
+    assert to_half(objective=in_numpy).best["k"] == pytest.approx(math.log(2), abs=0.005)
+    with pytest.raises(ValueError, match="no gradient"):
+        to_half(objective=in_numpy, method="gradient")
+
+
+@pytest.mark.parametrize(("optimiser", "rate"), [(torch.optim.SGD, 0.3), (torch.optim.LBFGS, 1.0)])
+def test_any_optimiser(optimiser, rate):
+    path = to_half(method=dt.navigation.gradient_descent(optimiser, lr=rate), budget=60)
+    assert path.best["k"] == pytest.approx(math.log(2), abs=1e-3)
+
+
+def test_continuation_shows_hysteresis_and_its_route_can_be_replayed():
+    # The state leaves the lower well when k passes 2 / √27, and stays up on the way back.
+    wells, t = dt.Simulator(lambda t, y, k: y - y**3 + k), [0, 40, 50]
+    options = {"f": wells, "y0": [-1], "t": t, "start": {"k": 0}, "bounds": {"k": (-0.3, 0.6)}}
+    options |= {
+        "objective": lambda states: (states[1:] - 1).square().max(),
+        "budget": 60,
+        "step_length": 0.2,
+    }
+    assert to_half(**options).best_loss > 0.02
+    path = to_half(**options, continuation=True)
+    assert path.best_loss < 0.01
+    assert path.points["k"].max() > 2 / math.sqrt(27) > path.best["k"]
+    state = torch.tensor([-1.0], dtype=torch.float64)
+    for k, loss in zip(path.points["k"], path.losses, strict=True):
+        states = wells(state, t, params={"k": k})
+        assert options["objective"](states) == pytest.approx(loss.item())
+        state = states[-1]
+
+
+def test_the_verdict_sees_through_transient_chaos():
+    # Below ρ = 24.06 every Lorenz trajectory comes to rest in the end.
+    goal, options = dt.navigation.chaotic(), {"start": {"rho": 22}, "bounds": {"rho": (22, 22.5)}}
+    problem = (lorenz, [-10, -10, 30], np.linspace(0, 40, 2000), goal)
+    assert dt.navigate(*problem, budget=10, verify=False, **options).reached
+    path = dt.navigate(*problem, budget=10, **options)
+    assert path.reached is False
+    assert path.verdict.motion == "steady"
+    assert path.verdict.exponent < 0
+    assert "GOAL NOT REACHED: chaotic does not last" in repr(path)
+
+
+def test_steady_and_chaotic_goals():
+    def reach(goal, rho):
+        t, options = np.linspace(0, 60, 2000), {"bounds": {"rho": (10, 40)}, "stop_at_goal": True}
+        return dt.navigate(lorenz, [1, 1, 1], t, goal, start={"rho": rho}, **options)
+
+    calm, wild = reach(dt.navigation.steady(), 35), reach(dt.navigation.chaotic(), 12)
+    assert calm.best["rho"] < 23 < wild.best["rho"]
+    assert (calm.verdict.motion, wild.verdict.motion) == ("steady", "chaotic")
+    assert (calm.reached, wild.reached) == (True, True)
+    assert max(calm.simulations, wild.simulations) < 60
+
+
+def test_a_map():
+    logistic = dt.Simulator(dt.systems.logistic, discrete=True)
+    options = {"start": {"r": 3.9}, "bounds": {"r": (2.5, 4)}, "stop_at_goal": True}
+    path = dt.navigate(logistic, [0.3], range(200), dt.navigation.steady(), **options)
+    assert path.reached
+    assert path.verdict.exponent == pytest.approx(math.log(path.best["r"] - 2), abs=1e-3)
 
 
 def test_seeds_repeat_and_leave_no_trace():

@@ -1,9 +1,11 @@
 import math
+import pickle
 
 import pytest
 import torch
 
 import difftopo as dt
+from difftopo import navigation
 
 ANGLE = torch.linspace(0, 100, 1000, dtype=torch.float64)
 CIRCLE = torch.stack([ANGLE.cos(), ANGLE.sin()], -1)
@@ -52,10 +54,75 @@ def test_units_offsets_and_idle_coordinates_do_not_matter():
     torch.testing.assert_close(LOSS(padded), LOSS(CIRCLE))
 
 
-def test_gradcheck():
+def test_objectives_add_and_scale_like_numbers():
+    def height(states):
+        return states[:, 1].max()
+
+    cap, batch = navigation.amplitude_cap(1.5), torch.stack([CIRCLE, 2 * CIRCLE])
+    total = 3 - sum([2 * LOSS, cap / 4]) + height - cap * 5
+    expected = 3 - 2 * LOSS(batch) - 5.25 * cap(batch) + batch[..., 1].amax(1)
+    torch.testing.assert_close(total(batch), expected)
+    assert (height + LOSS + cap).met(batch).tolist() == [True, False]
+    assert (LOSS - cap).met(batch).tolist() == [True, True]
+    copy = pickle.loads(pickle.dumps((LOSS + cap).observing([1, 0])))
+    torch.testing.assert_close(copy(batch), LOSS(batch) + cap(batch))
+
+
+def test_sizes_of_a_circle():
+    big = 3 * CIRCLE + 100
+    assert navigation.amplitude_cap(2)(big) == pytest.approx(5 * math.log(1.5 / 0.95), abs=1e-3)
+    assert navigation.amplitude_cap([3.01, math.inf]).met(big)
+    assert not navigation.amplitude_cap([math.inf, 2.99]).met(big)
+    longest = navigation.large_loop(landmarks=None)(big).neg().exp()
+    assert longest == pytest.approx(3 * math.sqrt(3), rel=0.02)
+    assert navigation.match_diagram(dt.Diagram.from_pairs([[0, 4]]), landmarks=None)(
+        big
+    ) == pytest.approx(3 * math.sqrt(3) - 4, abs=0.03)
+    stretched = big * torch.tensor([1e-9, 1e18], dtype=torch.float64)
+    scaled = navigation.large_loop().observing(scale=[1e-9, 1e18])
+    assert scaled(stretched) == pytest.approx(navigation.large_loop()(big).item(), abs=0.01)
+
+
+@pytest.mark.parametrize("seen", [None, 0, lambda states: states[..., 2].log() * 1e20])
+def test_each_motion_meets_its_own_goal_alone(seen):
+    t, params = torch.linspace(0, 400, 4000), {"a": [-0.1, 0.2, 0.2], "c": [3, 3.5, 5.7]}
+    states = dt.simulate(dt.systems.rossler, [1, 1, 1], t, params=params)
+    goals = [navigation.steady(), navigation.periodic(), navigation.chaotic()]
+    met = torch.stack([goal.observing(seen).met(states) for goal in goals])
+    assert torch.equal(met, torch.eye(3, dtype=torch.bool))
+
+
+def test_a_torus_is_neither_periodic_nor_chaotic():
+    torus = torch.cat([CIRCLE, torch.sin(math.sqrt(2) * ANGLE)[:, None]], -1)
+    assert not LOSS.met(torus)
+    assert not navigation.chaotic().met(torus)
+
+
+EVERY = [
+    navigation.periodic(tail=0.9, landmarks=20),
+    navigation.chaotic(tail=0.9, landmarks=20),
+    navigation.steady(),
+    navigation.amplitude_cap(0.5),
+    navigation.lifetime_cap(0.5),
+    navigation.large_loop().observing(0, dimension=2),
+    navigation.match_signal(CIRCLE[:200:5, 0]).observing(1),
+]
+
+
+@pytest.mark.parametrize("objective", EVERY, ids=repr)
+def test_rest_has_a_finite_loss_and_gradient(objective):
+    for value in (0.0, 3.0):
+        states = torch.full((40, 2), value, requires_grad=True)
+        loss = objective(states)
+        assert loss.isfinite()
+        assert torch.autograd.grad(loss, states)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("objective", EVERY, ids=repr)
+def test_gradcheck(objective):
     noise = torch.randn(40, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     states = (CIRCLE[::5][:40] + 0.05 * noise).requires_grad_()
-    assert torch.autograd.gradcheck(dt.navigation.periodic(tail=0.9, landmarks=20), states)
+    assert torch.autograd.gradcheck(objective, states, fast_mode=True)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +133,14 @@ def test_gradcheck():
         (lambda: LOSS(CIRCLE * math.nan), "states contains NaN"),
         (lambda: dt.navigation.periodic(tail=2), "tail"),
         (lambda: dt.navigation.periodic(landmarks=1), "landmarks"),
+        (lambda: LOSS.observing(2)(CIRCLE), "2 coordinates"),
+        (lambda: LOSS.observing(lambda states: states[0])(CIRCLE), "what must give"),
+        (lambda: LOSS.observing(delay=3)(CIRCLE), "one signal"),
+        (lambda: LOSS.observing(scale=0), "scale"),
+        (lambda: LOSS * math.inf, "finite"),
+        (lambda: navigation.amplitude_cap([1, 2, 3])(CIRCLE), "limit has 3"),
+        (lambda: navigation.match_signal(ANGLE.sin())(CIRCLE), "observing"),
+        (lambda: navigation.match_signal(ANGLE * math.nan), "signal contains"),
     ],
 )
 def test_bad_input(call, message):

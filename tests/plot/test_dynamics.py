@@ -54,6 +54,23 @@ def test_without_a_landscape_the_trials_show_the_loss(path):
     np.testing.assert_array_equal(route.get_data(), [path.points["a"], path.losses])
 
 
+def test_failed_trials_and_forbidden_regions_are_shown():
+    def measure(a, b):
+        return [np.nan if a > 0.6 else -a]
+
+    box = {"a": (0, 1), "b": (0, 1)}
+    path = dt.navigation.navigate_black_box(
+        measure, torch.sum, start={"a": 0.5, "b": 0}, bounds=box, budget=30
+    )
+    failed = path.trials["a"][path.trials["a"] > 0.6]
+    for shown in (["a"], ["b", "a"]):
+        ax = dt.plot.path(path, parameters=shown, forbidden=lambda a: a < 0.25)
+        _, crosses, shade = ax.collections
+        np.testing.assert_array_equal(crosses.get_offsets()[:, len(shown) - 1], failed)
+        edge = shade.get_paths()[0].vertices[:, len(shown) - 1].max()
+        assert edge == pytest.approx(0.25, abs=0.005)
+
+
 def test_bad_input(path):
     with pytest.raises(ValueError, match="one trajectory"):
         dt.plot.trajectory(STATES[None])

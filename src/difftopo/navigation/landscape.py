@@ -201,10 +201,10 @@ class Landscape:
         return None if forbidden else (states, score.loss)
 
     def _parent(self, point: Array) -> int | None:
-        """The nearest trial from which one step leads here; a failed one only as a last resort."""
+        """The trial with the lowest loss, of those from which one step leads here."""
         distances = np.linalg.norm(self.points - point, axis=1)
         near = np.flatnonzero(self.reachable & self.space.within_step(distances))
-        ordered = near[np.lexsort((distances[near], np.isinf(self.losses[near])))]
+        ordered = near[self.losses[near].argsort()]
         return next((int(i) for i in ordered if self.space.clear(self.points[i], point)), None)
 
     def _record(self, trial: Trial) -> None:

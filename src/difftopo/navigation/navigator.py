@@ -69,11 +69,12 @@ def navigate(
             `"global"` and `"local"` walk towards the best of points drawn in a rectangle. For a
             method of your own, see `navigation.Landscape`.
         step_length: The longest step of the route, with each parameter's range counted as 1.
-        continuation: Start each trial from the last state of the step before, not from `y0`.
-        stop_at_goal: End at the first trial that is found to reach the goal, and do not improve on it.
+        continuation: Start each trial not from `y0`, but from the last state of the best trial
+            within a step. The route then keeps to those steps, so it can be replayed.
+        stop_at_goal: End at the first trial that reaches the goal, and do not improve on it.
         verify: Test the end by a run 25 times as long, with its Lyapunov exponent, and test the
             segments of the route against regions of diagram space.
-        seed: Of the random choices.
+        seed: Of the random choices, and of the noise of a `Simulator` with no integer seed.
         progress: Show a progress bar.
 
     Example:
@@ -89,7 +90,7 @@ def navigate(
     for name in box.bounds.keys() & fixed.keys():
         raise ValueError(f"{name!r} is in both params and bounds; it is either fixed or free")
     return _search(
-        Simulation(f, y0, t, fixed, continuation=continuation),
+        Simulation(f, y0, t, fixed, continuation=continuation, seed=seed),
         objective,
         Space.checked(box, step_length, objective.regions),
         start=start,

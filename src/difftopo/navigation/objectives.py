@@ -73,7 +73,7 @@ def chaotic(*, tail: float = 0.5, landmarks: int = 80) -> Objective:
 
     It is −(D + E / 2), on the tail scaled as for `periodic`. E is the persistent entropy of its
     loops, counted as 0 at rest. A torus has many loops too; so D is the mean logarithm of the
-    growth in distance between close passes, over a quarter of the tail. The goal is D > 0.5.
+    growth in distance between close passes, over a quarter of the tail. The goal is D > 0.25.
 
     Example:
         >>> import difftopo as dt
@@ -89,7 +89,7 @@ def _read_chaotic(window: Window, states: Tensor) -> Reading:
     cloud = window.standardised(states)
     loops, growth = window.loops(cloud), divergence(cloud)
     moving = variance(cloud).sum((-2, -1))  # 1, or nearly 0 at rest
-    return Reading(-growth - moving * persistent_entropy(loops) / 2, growth > 0.5, loops)
+    return Reading(-growth - moving * persistent_entropy(loops) / 2, growth > 0.25, loops)
 
 
 def steady(*, tolerance: float = STILL, tail: float = 0.5) -> Objective:

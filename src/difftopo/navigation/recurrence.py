@@ -40,7 +40,11 @@ def divergence(cloud: Tensor) -> Tensor:
     horizon = cloud.shape[-2] // 4
     times = torch.arange(cloud.shape[-2] - horizon, device=cloud.device)
     probes = times[:: max(1, len(times) // _PROBES)]
-    distances = torch.cdist(cloud.detach()[..., probes, :], cloud.detach()[..., times, :])
+    # Velocity tells a close pass from a crossing, of which a torus seen from the side has many.
+    places, velocities = cloud.detach()[..., :-1, :], cloud.detach().diff(dim=-2)
+    speed = velocities.square().sum(-1, keepdim=True).mean(-2, keepdim=True).sqrt()
+    motions = torch.cat([places, velocities / (speed + 1e-12)], -1)
+    distances = torch.cdist(motions[..., probes, :], motions[..., times, :])
     same_pass = (probes[:, None] - times).abs() <= horizon // 2
     partners = distances.masked_fill(same_pass, torch.inf).argmin(-1, keepdim=True)
 

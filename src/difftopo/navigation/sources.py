@@ -1,8 +1,8 @@
 """What turns parameters into a trajectory: a simulator, a black box, or a table."""
 
-import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite
 from difftopo._runtime.jit import Array
+from difftopo.dynamics.equations import Delayed, Stochastic
 from difftopo.dynamics.lyapunov import lyapunov_exponent
 from difftopo.dynamics.problem import Field
 from difftopo.dynamics.simulation import Simulator
@@ -32,9 +33,17 @@ class Simulation:
         fixed: Mapping[str, TensorLike],
         *,
         continuation: bool,
+        seed: int,
     ) -> None:
-        self._simulator = copy.copy(f) if isinstance(f, Simulator) else Simulator(f)
-        self._simulator.stepping = replace(self._simulator.stepping, raises=False)
+        given = f if isinstance(f, Simulator) else Simulator(f)
+        if continuation and isinstance(given.equation, Delayed):
+            raise ValueError("continuation needs a last state, but a delay equation has a history")
+        self._simulator = given.with_options(on_failure="nan")
+        if isinstance(given.equation, Stochastic) and not isinstance(given.equation.seed, Integral):
+            # With the same noise in every trial, differences are due to the parameters.
+            self._simulator = self._simulator.with_options(seed=seed)
+        steps = 2 * _LONG_RUN * given.stepping.max_steps
+        self._patient = self._simulator.with_options(max_steps=steps)
         self._y0, self._t = as_floats(y0, "y0").detach(), as_floats(t, "t").detach()
         self._fixed, self.continuation = fixed, continuation
         if self._y0.ndim != 1:
@@ -62,21 +71,16 @@ class Simulation:
         """Like a trial from `y0`, with every sample but the first put off by the long duration."""
         times = self._t.double()
         times = torch.cat([times[:1], times[1:] + self.long_duration])
-        return self._patient()(y0, times, params={**self._fixed, **moving})
+        return self._patient(y0, times, params={**self._fixed, **moving})
 
     def exponent(self, moving: Mapping[str, float], y0: Tensor) -> float | None:
         """The largest Lyapunov exponent of the long run, if this kind of simulator has one."""
         params = {**self._fixed, **moving}
         try:
-            found = lyapunov_exponent(self._patient(), y0, self.long_duration, params=params)
+            found = lyapunov_exponent(self._patient, y0, self.long_duration, params=params)
         except (NotImplementedError, ValueError):
             return None
         return None if found.isnan() else found.item()
-
-    def _patient(self) -> Simulator:
-        simulator, stepping = copy.copy(self._simulator), self._simulator.stepping
-        simulator.stepping = replace(stepping, max_steps=2 * _LONG_RUN * stepping.max_steps)
-        return simulator
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ import numpy as np
 
 from difftopo._runtime.arguments import TensorLike, as_floats
 from difftopo._runtime.jit import Array
+from difftopo.navigation.objective import Region
 from difftopo.navigation.path import Path
+from difftopo.navigation.space import Box, Space
 from difftopo.plot.axes import axes_or_new
 
 if TYPE_CHECKING:
@@ -73,18 +75,22 @@ def path(
     landscape: TensorLike | None = None,
     *,
     parameters: Sequence[str] | None = None,
+    forbidden: Region | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the route of a navigation and its trials, over the loss.
 
     With one parameter, the loss is the vertical axis. With two it is the colour: of the background
-    if `landscape` is given, and otherwise of the trials.
+    if `landscape` is given, and otherwise of the trials. Trials that failed, or had a forbidden
+    diagram, are crosses.
 
     Args:
         path: From `navigate`.
         landscape: The loss on an even grid from bound to bound, with an axis for each of
             `parameters` in order, as `torch.meshgrid(..., indexing="ij")` gives.
         parameters: The one or two to show; by default the first two.
+        forbidden: A region to shade, as `forbid_parameters` takes it. Parameters that are not
+            shown are at their best values.
         ax: Where to draw.
 
     Example:
@@ -109,36 +115,58 @@ def path(
     route, trials = ([points[name] for name in names] for points in (path.points, path.trials))
     best = [path.best[name] for name in names]
     ax.set_xlabel(names[0])
+    failed = path.trial_losses.isinf()
     if len(names) == 1:
         route, best = [*route, path.losses], [*best, path.best_loss]
         if heights is not None:
             ax.plot(np.linspace(*path.bounds[names[0]], len(heights)), heights, color="C0")
-        ax.scatter(trials[0], path.trial_losses, s=8, color="0.5", label="trials")
+        ax.scatter(trials[0][~failed], path.trial_losses[~failed], s=8, c="0.5", label="trials")
+        crosses = [trials[0][failed], np.ones(int(failed.sum()))]  # along the top edge
+        transform = ax.get_xaxis_transform()
         ax.set_ylabel("loss")
     else:
         _draw_loss(ax, path, names, heights)
+        crosses, transform = [values[failed] for values in trials], ax.transData
         ax.set_ylabel(names[1])
+    if failed.any():
+        ax.scatter(*crosses, s=18, c="k", marker="x", transform=transform, label="failed")
+    if forbidden is not None:
+        _shade(ax, path, names, forbidden)
 
     marker: dict[str, Any] = {"linestyle": "", "markeredgecolor": "black", "clip_on": False}
     ax.plot(route[0], route[1], ".-", color="C3", linewidth=2, label="route", clip_on=False)
     ax.plot(route[0][0], route[1][0], "o", color="white", markersize=9, label="start", **marker)
     ax.plot(best[0], best[1], "*", color="C3", markersize=17, label="best", **marker)
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=4, frameon=False)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=5, frameon=False)
     return ax
 
 
 def _draw_loss(ax: Axes, path: Path, names: Sequence[str], heights: Array | None) -> None:
     across, up = (path.bounds[name] for name in names)
-    x, y = (path.trials[name] for name in names)
+    good = path.trial_losses.isfinite()
+    x, y = (path.trials[name][good] for name in names)
     colours: Any
     if heights is None:
-        colours = ax.scatter(x, y, c=path.trial_losses, s=18, label="trials", clip_on=False)
+        colours = ax.scatter(x, y, c=path.trial_losses[good], s=18, label="trials", clip_on=False)
     else:
         grid = np.linspace(*across, heights.shape[0]), np.linspace(*up, heights.shape[1])
         colours = ax.pcolormesh(*grid, heights.T, shading="nearest")
         ax.scatter(x, y, s=9, color="white", edgecolors="0.2", linewidths=0.4, label="trials")
     ax.set(xlim=across, ylim=up)
     ax.figure.colorbar(colours, ax=ax, label="loss")
+
+
+def _shade(ax: Axes, path: Path, names: Sequence[str], region: Region) -> None:
+    box, shares = Box(path.bounds), np.linspace(0, 1, 300)
+    points = np.tile(box.to_unit(path.best), (*[len(shares)] * len(names), 1))
+    for name, grid in zip(names, np.meshgrid(*[shares] * len(names)), strict=True):
+        points[..., list(path.bounds).index(name)] = grid
+    inside = ~Space(box, 1, [region]).allows(points)
+    axes = [np.linspace(*path.bounds[name], len(shares)) for name in names]
+    if len(names) == 1:
+        ax.fill_between(axes[0], 0, 1, inside, color="0.8", transform=ax.get_xaxis_transform())
+    else:
+        ax.contourf(*axes, inside, [0.5, 1.5], colors="0.8", alpha=0.7, hatches=["//"])
 
 
 def _array(value: TensorLike, name: str) -> Array:

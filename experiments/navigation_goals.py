@@ -1,0 +1,85 @@
+"""Whether the steady, amplitude-cap and chaotic objectives reach their goals, by a separate check.
+
+Each run has a forbidden region in the middle of its box, and is judged by a separate long run.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib import pyplot
+from navigation_problems import LORENZ, ROSSLER, Problem
+
+import difftopo as dt
+from difftopo.navigation import amplitude_cap, chaotic, forbid_parameters, steady
+
+FIGURE = Path("figures/navigation_goals.png")
+CAP = 8
+WIDE_LORENZ = replace(LORENZ, span=60, samples=2000, bounds={"rho": (10, 100), "sigma": (4, 20)})
+
+
+def is_steady(problem: Problem, params: dict) -> bool:
+    return problem.motion(params) == "steady"
+
+
+def is_chaotic(problem: Problem, params: dict) -> bool:
+    return problem.motion(params) == "chaotic"
+
+
+def is_small(problem: Problem, params: dict) -> bool:
+    return np.ptp(problem.late_states(params).numpy(), axis=0).max() / 2 <= CAP
+
+
+GOALS = [
+    (steady(), WIDE_LORENZ, is_steady),
+    (amplitude_cap(CAP), ROSSLER, is_small),
+    (chaotic(), ROSSLER, is_chaotic),
+    (chaotic(), LORENZ, is_chaotic),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--starts", type=int, default=10, help="for each goal")
+    starts = parser.parse_args().starts
+
+    figure, axes = pyplot.subplots(2, 2, figsize=(11, 9), layout="constrained")
+    print("| Objective | System | Reached | Verdict agrees | Routes that cross |")
+    print("|---|---|--:|--:|--:|")
+    for (objective, problem, check), ax in zip(GOALS, axes.flat, strict=True):
+        goal = objective + forbid_parameters(problem.in_central_ball)
+        reached = agreed = crossed = 0
+        for seed in range(starts):
+            options = {"start": wrong_start(problem, check, seed), "bounds": problem.bounds}
+            path = dt.navigate(problem.f, problem.y0, problem.t, goal, seed=seed, **options)
+            success = check(problem, path.best)
+            reached += success
+            agreed += success == path.reached
+            crossed += crosses(path, problem.in_central_ball)
+        print(f"| {objective} | {problem.name} | {reached} / {starts} | {agreed} | {crossed} |")
+        dt.plot.path(path, forbidden=problem.in_central_ball, ax=ax)
+        ax.set_title(f"{problem.name}: {objective}")
+
+    FIGURE.parent.mkdir(exist_ok=True)
+    figure.savefig(FIGURE, dpi=110)
+    print(f"Saved {FIGURE}")
+
+
+def wrong_start(problem: Problem, check: Callable[[Problem, dict], bool], seed: int) -> dict:
+    random = np.random.default_rng(seed)
+    while True:
+        start = problem.parameters(random.random(len(problem.bounds)))
+        if not problem.in_central_ball(**start) and not check(problem, start):
+            return start
+
+
+def crosses(path: dt.navigation.Path, region: Callable[..., torch.Tensor]) -> bool:
+    shares = torch.linspace(0, 1, 10_000, dtype=torch.float64)[:, None]
+    return bool(region(**{k: x[:-1].lerp(x[1:], shares) for k, x in path.points.items()}).any())
+
+
+if __name__ == "__main__":
+    main()
