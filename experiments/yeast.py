@@ -10,7 +10,7 @@ from scipy.signal import find_peaks
 
 import difftopo as dt
 
-BOUNDS = {"tau": (2, 30), "total": (10, 100)}
+BOUNDS = {"tau": (2, 15), "total": (10, 60)}
 RATE = 10
 TIMES = torch.cat([torch.zeros(1), 1400 + torch.arange(100 * RATE) / RATE]).double()
 
@@ -37,11 +37,11 @@ def find_the_cycle(size: int, map_ax: plt.Axes, series_ax: plt.Axes) -> None:
 
     print(f"{'one protein':<14}{'tau':>7}{'total':>7}{'swing':>8}{'period':>8}")
     for name, params in (("start", steady.params), ("found", path.best)):
-        protein = system[0](steady.y0, TIMES, params=params)[1:, 0]
+        protein = steady.simulate(**params)[:, 0]  # far later than the search looked
         swing = np.ptp(protein.numpy())
         period = f"{np.diff(peak_times(protein)).mean():.2f}" if swing > 1e-3 else "none"
         print(f"{name:<14}{params['tau']:7.2f}{params['total']:7.2f}{swing:8.3f}{period:>8}")
-        series_ax.plot(TIMES[1:], protein, label=name)
+        series_ax.plot(steady.t[-steady.keep :], protein, label=name)
     series_ax.set(xlabel="t", ylabel="protein")
     series_ax.legend()
 
@@ -49,14 +49,20 @@ def find_the_cycle(size: int, map_ax: plt.Axes, series_ax: plt.Axes) -> None:
 def compare_three_proteins(axes: list[plt.Axes]) -> None:
     preset = dt.systems.preset("three_protein_yeast", "periodic")
     print(f"\n{'three proteins':<14}{'tau':>7}{'total':>7}{'period':>8}{'offset, in periods':>20}")
-    for (tau, total), ax in zip([(5.7, 100), (25, 50)], axes, strict=True):
+    for tau, total, ax in [
+        (25, 50, None),
+        (5.7, 100, axes[0]),
+        (5.7, 12, None),
+        (5.7, 11, axes[1]),
+    ]:
         states = preset.simulate(tau=tau, total=total)[:, :3]
         first, second = peak_times(states[:, 0]), peak_times(states[:, 1])
         period = np.diff(first).mean()
         offset = np.median(abs(first[:, None] - second).min(1)) / period
         print(f"{'':<14}{tau:7.2f}{total:7.2f}{period:8.2f}{offset:20.2f}")
-        dt.plot.trajectory(states, preset.t[-preset.keep :], labels=["p1", "p2", "p3"], ax=ax)
-        ax.set_title(f"three proteins: tau = {tau}, total = {total}")
+        if ax is not None:
+            dt.plot.trajectory(states[-300:], preset.t[-300:], labels=["p1", "p2", "p3"], ax=ax)
+            ax.set_title(f"three proteins: tau = {tau}, total = {total}")
 
 
 def main() -> None:

@@ -117,6 +117,22 @@ class TestYeast:
         np.testing.assert_allclose(self.protein(5, 50), (10 + math.sqrt(94)) / 12, rtol=1e-4)
         assert abs(self.protein(45, 5)).max() < 1e-9
 
+    @pytest.mark.parametrize(("beyond", "grows"), [(-1, True), (1, False)])
+    def test_the_published_hopf_line(self, beyond, grows):
+        tau, total = 10, 2.6449 * 10 + 4.6323 + beyond
+        protein = (total + math.sqrt(total**2 - 25 * (1 + tau))) / (10 * (1 + tau))
+        rest, params = [protein, 5 * tau * protein], {"tau": tau, "total": total}
+        simulator = dt.Simulator(systems.yeast, delays=["tau"], history=rest)
+        signal = simulator([protein + 1e-4, rest[1]], np.arange(0, 3000, 0.1), params=params)[:, 0]
+        assert (signal[-2000:].std() > signal[10_000:12_000].std()) == grows
+
+    @pytest.mark.parametrize(("total", "together"), [(100, 1), (11, 0)])
+    def test_starved_proteins_take_turns(self, total, together):
+        states = systems.preset("three_protein_yeast", "periodic").simulate(total=total)
+        assert states[states[:, 0].argmax(), 1] / states[:, 1].max() == pytest.approx(
+            together, abs=0.05
+        )
+
     def test_the_resource_is_conserved(self):
         preset, t = systems.preset("yeast", "periodic"), np.linspace(0, 120, 120_001)
         protein, tied_up = preset.simulator()(preset.y0, t, params=preset.params).numpy().T
