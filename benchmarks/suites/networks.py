@@ -26,12 +26,12 @@ def rows() -> Iterator[Row]:
 
 
 def transition_network() -> np.ndarray:
-    """Transitions of Lorenz's x between 12^3 boxes of delay space, until `NODES` have been visited.
+    """Transitions of Lorenz's x between 15^3 boxes of delay space, until `NODES` have been visited.
 
     Counts get a small jitter: on tied paths teaspoon's answer depends on the order of its search.
     """
     vectors = dt.signals.delay_embedding(lorenz(6000)[:, 0], 3, 13).numpy()
-    boxes = np.minimum((vectors - vectors.min()) / np.ptp(vectors) * 12, 11).astype(int)
+    boxes = np.minimum((vectors - vectors.min()) / np.ptp(vectors) * 15, 14).astype(int)
     _, first, states = np.unique(boxes, axis=0, return_index=True, return_inverse=True)
     states = first.argsort().argsort()[states][: np.sort(first)[NODES]]
     counts = np.zeros((NODES, NODES))
