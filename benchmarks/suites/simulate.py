@@ -3,10 +3,15 @@
 Accuracy is equal or better. Peers run at rtol 1e-7. We take the loosest tolerance at which both our
 states and our gradient are at least as close as theirs to a reference, which SciPy computes from
 the variational equations at rtol 1e-13. With a batch, the errors are medians over 16 of its rows.
+
+The stochastic rows are Lorenz with additive noise to t = 1, in 1,000 steps with 100 outputs, and the
+gradient by ρ. The peer takes Euler's steps, its cheapest, which call f half as often as ours.
 """
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -30,6 +35,8 @@ def rows() -> Iterator[Row]:
             peer = {f"diffrax {solver}": by_diffrax(solver, y0)}
             yield matched(f"Simulator, batch {batch}", by_handle, peer, y0, reference)
     yield new_system()
+    for batch in (256, 4096):
+        yield ensemble(batch)
 
 
 def lorenz(t, state, rho):
@@ -144,3 +151,33 @@ def new_system() -> Row:
 
     peers = {"diffrax Tsit5": lambda: by_diffrax("Tsit5", start)()}
     return Row("a new system, first call", in_torch(solve, start), peers, check)
+
+
+def ensemble(batch) -> Row:
+    y0, t = torch.ones(batch, 3, dtype=torch.float64), torch.linspace(0, 1, 101).double()
+
+    def spread(t, state, rho):
+        return torch.full_like(state, 0.5)
+
+    def by_torchsde(rho):
+        import torchsde
+
+        system = SimpleNamespace(noise_type="diagonal", sde_type="ito")
+        system.f, system.g = partial(lorenz, rho=rho), partial(spread, rho=rho)
+        return torchsde.sdeint(system, y0, t, method="euler", dt=1e-3).movedim(0, 1)
+
+    def by_difftopo(rho):
+        return dt.simulate(lorenz, y0, t, params={"rho": rho}, noise=spread, step=1e-3, seed=0)
+
+    def with_gradient(solve):
+        rho = torch.tensor(RHO, dtype=torch.float64, requires_grad=True)
+        states = solve(rho)
+        return states.detach()[:, -1], torch.autograd.grad(states.mean(), rho)[0]
+
+    def check(ours, theirs):  # the samples differ, so compare their statistics
+        np.testing.assert_allclose(ours[0].mean(0), theirs[0].mean(0), rtol=0.05)
+        np.testing.assert_allclose(ours[0].std(0), theirs[0].std(0), rtol=0.3)
+        np.testing.assert_allclose(ours[1], theirs[1], rtol=0.05)
+
+    peers = {"torchsde": partial(with_gradient, by_torchsde)}
+    return Row(f"stochastic, batch {batch}", partial(with_gradient, by_difftopo), peers, check)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 import difftopo as dt
 
@@ -86,7 +87,7 @@ def test_additive_noise_is_of_weak_order_two():
 def test_gradients_are_pathwise():
     inputs = double(0.5), double(0.6)
     ours, exact = (torch.autograd.grad(x.sum(), inputs) for x in geometric(3, 1e-5, *inputs))
-    torch.testing.assert_close(ours, exact, rtol=0, atol=0.02)
+    torch.testing.assert_close(ours, exact, rtol=0.01, atol=0)  # the scheme errs by about √step
 
 
 def test_both_paths_give_the_same_sample_and_gradient():
@@ -106,6 +107,16 @@ def test_general_noise_has_its_covariance_and_rows_are_independent():
     expected = torch.block_diag(*[2 * mixing @ mixing.T] * 2)
     # The margin is four standard errors of the largest entry.
     torch.testing.assert_close(ends.reshape(-1, 4).T.cov(), expected, atol=0.9, rtol=0)
+
+
+def test_increments_are_normal_into_the_tails():
+    options = {"noise": lambda k, y: torch.ones_like(y), "seed": 0, "discrete": True}
+    drawn = dt.simulate(lambda k, y: 0 * y, np.zeros((50, 4)), range(20_001), **options)[:, 1:]
+    edges = np.r_[-np.inf, np.linspace(-4.4, 4.4, 221), np.inf]
+    expected = np.diff(stats.norm.cdf(edges)) * drawn.numel()
+    assert stats.chisquare(np.histogram(drawn, edges)[0], expected).pvalue > 1e-3
+    for axis in range(3):
+        assert (drawn * drawn.roll(1, axis)).mean().abs() < 4 / drawn.numel() ** 0.5
 
 
 def test_a_noisy_map():

@@ -17,7 +17,7 @@ from difftopo.dynamics.kernels.forward import integrate
 from difftopo.dynamics.kernels.jumps import first_jump
 from difftopo.dynamics.kernels.maps import iterate, iterate_back
 from difftopo.dynamics.kernels.past import COEFFICIENTS
-from difftopo.dynamics.noise import Noise
+from difftopo.dynamics.kernels.noise import Noise
 from difftopo.dynamics.problem import Problem, irregular
 from difftopo.dynamics.stepping import Outcome, SimulationError, Stepping, trajectory_name
 from difftopo.dynamics.tableaux import TABLEAUX
@@ -122,8 +122,7 @@ class Batch:
                     return
                 own = (self.times, tapes[i], values[i], by_output[i], gradients[i], stop)
                 if self.stepping.iterated:
-                    shocks = self.noise.shocks(rows[i], len(tapes[i]) - 1)
-                    iterate_back(self._entry, shocks, *own)
+                    iterate_back(self._entry, self.noise.shifted(rows[i]), *own)
                 else:
                     backpropagate(self._entry, tableau, slack, self.delays, *own)
 
@@ -165,7 +164,7 @@ class Batch:
         """The kernel for a row, and its first arguments."""
         stepping, stops, longest = self.stepping, self._stops, self._longest
         if stepping.iterated:
-            return iterate, (self._entry, stops, self.noise.shocks(row, len(stops)), self.size)
+            return iterate, (self._entry, stops, self.noise.shifted(row), self.size)
         if self.delays:
             delays = values[self.delays * (self.size + 1) :][: self.delays]
             stops = stepping.with_breaks(stops, self.times[0], delays)

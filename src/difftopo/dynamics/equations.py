@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import TensorLike, as_floats, integer
-from difftopo.dynamics.noise import Noise
+from difftopo.dynamics.kernels.noise import Noise
 from difftopo.dynamics.problem import (
     Field,
     Problem,
@@ -177,12 +177,10 @@ class Stochastic:
         return advance
 
     def _key(self) -> int:
-        if isinstance(self.seed, np.random.Generator):
-            return int(self.seed.integers(2**62))
         if isinstance(self.seed, torch.Generator | None):
             device = "cpu" if self.seed is None else self.seed.device
             return int(torch.randint(2**62, (), generator=self.seed, device=device))
-        return int(self.seed)
+        return int(np.random.default_rng(self.seed).integers(2**62))
 
 
 def _sources(spread: Tensor, state: Tensor) -> int:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.jit import Array
+from difftopo.dynamics.kernels.noise import shocks
 from difftopo.dynamics.problem import Field, Problem, Sample, irregular
 from difftopo.dynamics.stepping import (
     FADING,
@@ -71,7 +72,7 @@ def _solve_row(
     problem: Problem, row: int, captured: Sequence[Tensor], stepping: Stepping
 ) -> Tensor:
     params = {name: value[row : row + 1] for name, value in problem.params.items()}
-    noise = replace(problem.noise, offset=row)
+    noise = problem.noise.shifted(row)
     single = replace(problem, y0=problem.y0[row : row + 1], params=params, noise=noise)
     while True:
         try:
@@ -150,10 +151,10 @@ def _runge_kutta_steps(problem: Problem, grid: Array) -> Iterator[Tensor]:
 
 def _iterates(problem: Problem, grid: Array) -> Iterator[Tensor]:
     state, params = problem.y0, dict(problem.params)
-    drawn = [problem.noise.shocks(row, len(grid) - 1) for row in range(len(state))]
-    shocks = state.new_tensor(np.stack(drawn))
-    for (t, after), shock in zip(pairwise(grid.tolist()), shocks.unbind(1), strict=True):
-        if problem.noise.count:
+    drawn = [shocks(problem.noise.shifted(row), len(grid) - 1) for row in range(len(state))]
+    by_step = state.new_tensor(np.stack(drawn, axis=1))
+    for (t, after), shock in zip(pairwise(grid.tolist()), by_step, strict=True):
+        if problem.noise.sources:
             params["the step"] = state.new_full([len(state)], after - t)
             params["the increments"] = math.sqrt(after - t) * shock
         state = _on_rows(problem.f, state.new_tensor(t), state, params)

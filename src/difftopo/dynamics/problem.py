@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +13,12 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, result_dtype, widened
 from difftopo._runtime.jit import Array
-from difftopo.dynamics.noise import Noise
+from difftopo.dynamics.kernels.noise import Noise
 from difftopo.dynamics.tracing.recording import plain
 
 Field = Callable[..., Tensor]
+
+_SILENCE = Noise()
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Problem:
     batch: tuple[int, ...]
     dtype: torch.dtype
     delays: int = 0
-    noise: Noise = field(default_factory=Noise)
+    noise: Noise = _SILENCE
 
     @property
     def largest(self) -> float:

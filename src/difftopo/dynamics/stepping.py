@@ -111,7 +111,9 @@ class Stepping:
                 "pass stiff=True",
                 "delay": "the system may be stiff or discontinuous there, or a delay too short, "
                 "since no step is longer than a delay",
-            }.get(self.kind, "the system may be noisy or discontinuous there")
+                "stiff": "the system may be noisy or discontinuous there, or t too long, since "
+                "each output takes a step",
+            }[self.kind]
             return SimulationError(
                 f"{which} needs more than its budget of max_steps={self.max_steps:,} steps, and "
                 f"stopped at t = {time:.6g}: {cause}"

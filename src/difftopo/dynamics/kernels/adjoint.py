@@ -6,7 +6,7 @@ import numpy as np
 
 from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
-from difftopo.dynamics.kernels.calls import Entry, accumulate, call
+from difftopo.dynamics.kernels.calls import Entry, accumulate, call, compact
 from difftopo.dynamics.kernels.past import COEFFICIENTS, Past, delay_place, flag_place
 from difftopo.dynamics.kernels.runge_kutta import System, assemble, evaluate, step_back_by_stages
 from difftopo.dynamics.tableaux import Tableau
@@ -39,7 +39,7 @@ def backpropagate(
     _retrace(system, slack, times, by_output, by_step, by_tape, gradient, stop)
 
 
-@inlined
+@leaf
 def _retrace(
     system: System,
     slack: float,
@@ -51,6 +51,7 @@ def _retrace(
     stop: Array,
 ) -> None:
     """`by_step` is the gradient by the new state and by dense output's coefficients, θ⁰ to θ⁴."""
+    compact()
     past, tape, size = system.past, system.past.tape, system.past.size
     sign, output = math.copysign(1, times[-1] - times[0]), len(times) - 1
     while sign * times[output] > sign * tape[-1, 0]:
@@ -96,6 +97,7 @@ def _keep_phase(
     In the fast phase of a relaxation oscillation it is a difference of terms a million times its
     size, and a step's error would swamp it. No entry changes by more than `slack` of itself.
     """
+    compact()
     before, after, values = system.slopes[0], system.slopes[1], system.values
     call(system.entry.field, 0.0, 0.0, state, values, values, before)
     call(system.entry.field, 0.0, 0.0, new, values, values, after)
@@ -111,6 +113,7 @@ def _keep_phase(
 @leaf
 def _move_jumps(system: System, t: float, state: Array, gradient: Array) -> None:
     """Where a delay leaves the history the slope jumps, and a longer delay puts that off."""
+    compact()
     past, values, slopes, size = system.past, system.values, system.slopes, len(state)
     side = 0
     for j in range(past.delays):

@@ -38,6 +38,22 @@ def call(
     return types.none(address, t, h, state, values, extra, out), generate
 
 
+@intrinsic
+def compact(context: Any) -> Any:
+    """In a kernel: keep this function's code in one place, with its loops rolled up.
+
+    numba optimises a function again within each of its callers. Inlined and unrolled at every
+    level, the integrator takes three times as long to compile, and its loops are too short to gain.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.function.attributes.discard("alwaysinline")  # inherited from an inlined caller
+        builder.function.attributes.add("noinline")
+        builder.function.attributes.add("optsize")
+
+    return types.none(), generate
+
+
 @inlined
 def apply(
     entry: Entry, t: float, state: Array, values: Array, extra: Array, out: Array, pair: Array
@@ -62,6 +78,7 @@ def apply(
 
 @leaf
 def accumulate(weight: float, term: Array, total: Array) -> None:
+    compact()
     if weight != 0:
         for i in range(len(term)):
             total[i] += weight * term[i]

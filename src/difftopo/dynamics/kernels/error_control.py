@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from difftopo._runtime.jit import Array, inlined, leaf
-from difftopo.dynamics.kernels.calls import all_finite
+from difftopo.dynamics.kernels.calls import all_finite, compact
 from difftopo.dynamics.kernels.runge_kutta import System, evaluate
 from difftopo.dynamics.stepping import NEGLIGIBLE, NOISE
 
@@ -57,6 +59,18 @@ def judge(
 
 
 @inlined
+def rough_power(base: float, exponent: float) -> float:
+    """The power to within 7%, since the bits of a number are nearly its logarithm.
+
+    The next step waits for this, and for a small system the true power takes a fifth of its time.
+    """
+    one = np.float64(1).view(np.int64)
+    return np.int64(one + np.int64((np.float64(base).view(np.int64) - one) * exponent)).view(
+        np.float64
+    )
+
+
+@inlined
 def _error_ratio(errors: Array, new: Array, sizes: Array, control: Control, size: int) -> float:
     worst = 0.0
     for i in range(len(new)):
@@ -72,6 +86,7 @@ def _forgive_noise(system: System, progress: Progress, rtol: float, t: float, h:
 
     Over a change of a few ulps f is linear, so its second difference there is its noise.
     """
+    compact()
     state, slope, peak, spare = progress.point[0], progress.point[1], progress.peak, progress.spare
     reach = NOISE * (1 + math.sin(t / h) / 2)  # varied, lest one unlucky reach find no noise
     for side in range(2):

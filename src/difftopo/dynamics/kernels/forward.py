@@ -6,8 +6,8 @@ import numpy as np
 
 from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
-from difftopo.dynamics.kernels.calls import Entry, all_finite, call, clear, copy
-from difftopo.dynamics.kernels.error_control import EXCUSED, Control, Progress, judge
+from difftopo.dynamics.kernels.calls import Entry, all_finite, call, clear, compact, copy
+from difftopo.dynamics.kernels.error_control import EXCUSED, Control, Progress, judge, rough_power
 from difftopo.dynamics.kernels.past import Past, remember, rescale
 from difftopo.dynamics.kernels.probes import orthonormalise, overlap, report, widen
 from difftopo.dynamics.kernels.runge_kutta import System, assemble, evaluate, step_by_stages
@@ -15,6 +15,7 @@ from difftopo.dynamics.stepping import FADING, NOISE, Outcome
 from difftopo.dynamics.tableaux import Tableau
 
 _PROBE_RANGE = 2.0**40  # the probe is rescaled when its square has grown or shrunk by this much
+_SAFETY = 0.87
 _FINISHED, _DIVERGED, _OUT_OF_STEPS, _OUT_OF_TAPE = map(int, Outcome)
 
 
@@ -48,7 +49,7 @@ def integrate(
     return _follow(system, progress, control, times, start, direction, states, growth, stop)
 
 
-@inlined
+@leaf
 def _follow(
     system: System,
     progress: Progress,
@@ -60,12 +61,14 @@ def _follow(
     growth: Array,
     stop: Array,
 ) -> tuple[int, int]:
+    compact()
     point, step, past, units = progress.point, progress.step, system.past, progress.units
     size, tape, t, end = past.size, past.tape, times[0], times[-1]
     sign, span, measuring = math.copysign(1, end - t), abs(end - t), states.shape[1] > size
     # To follow a probe as it dies away would take the very steps that stiff methods avoid.
     may_die = system.tableau.diagonal != 0 and not measuring
     length, stretch, ratio = 1e-3 * control.longest, 10.0, 0.0
+    exponent = -1 / system.tableau.order
     points, output, passed = 1, 1, 0
 
     clear(growth)
@@ -97,7 +100,7 @@ def _follow(
             ratio = judge(system, progress, control, t, h, length == shortest)
             if ratio > 1 and length == shortest:
                 return _DIVERGED, points
-            proposal = abs(h) * min(stretch, max(0.2, 0.9 * ratio ** (-1 / system.tableau.order)))
+            proposal = abs(h) * min(stretch, max(0.2, _SAFETY * rough_power(ratio, exponent)))
             length = max(length, proposal) if after == target and ratio < 1 else proposal
             stretch = 1.0 if ratio > 1 else 10.0
             if ratio > 1:
@@ -142,6 +145,7 @@ def _renew_probes(
     system: System, progress: Progress, start: Array, direction: Array, growth: Array
 ) -> None:
     """Give the probes length 1, and change to match all that is in proportion to them."""
+    compact()
     row, units, size = progress.point[0], progress.units, system.past.size
     length = orthonormalise(row, start, units, growth)
     for i in range(size, len(row)):

@@ -1,11 +1,13 @@
 """Solve small dense linear systems in place."""
 
 from difftopo._runtime.jit import Array, leaf
+from difftopo.dynamics.kernels.calls import compact
 
 
 @leaf
 def factorise(matrix: Array, pivots: Array) -> None:
     """Overwrite a matrix with its LU factors. Zeros are skipped, which suits banded systems."""
+    compact()
     size = len(matrix)
     for column in range(size):
         best = column
@@ -25,6 +27,7 @@ def factorise(matrix: Array, pivots: Array) -> None:
 @leaf
 def divide(factors: Array, pivots: Array, vectors: Array) -> None:
     """Apply the inverse of the factorised matrix to vectors that lie end to end."""
+    compact()
     size = len(factors)
     for first in range(0, len(vectors), size):
         x = vectors[first:]

@@ -11,6 +11,7 @@ import math
 from typing import NamedTuple
 
 from difftopo._runtime.jit import Array, inlined, leaf
+from difftopo.dynamics.kernels.calls import compact
 from difftopo.dynamics.stepping import NOISE
 
 COEFFICIENTS = 5
@@ -45,6 +46,7 @@ def delay_place(past: Past, j: int) -> int:
 @leaf
 def recall(past: Past, time: float, values: Array, extra: Array) -> None:
     """Put the delayed states in `values`, and the delayed probe, if there is one, in `extra`."""
+    compact()
     size, width = past.size, past.tape.shape[1] // COEFFICIENTS
     for j in range(past.delays):
         theta = _locate(past, j, time, values[delay_place(past, j)])
@@ -60,6 +62,7 @@ def recall(past: Past, time: float, values: Array, extra: Array) -> None:
 @leaf
 def credit(past: Past, time: float, values: Array, by_values: Array, by_tape: Array) -> None:
     """The pullback of `recall`: pass the gradient by the delayed states to the tape and delays."""
+    compact()
     size, tape, width = past.size, past.tape, past.tape.shape[1] // COEFFICIENTS
     for j in range(past.delays):
         theta, row = _locate(past, j, time, values[delay_place(past, j)]), past.rows[j]
@@ -78,6 +81,7 @@ def credit(past: Past, time: float, values: Array, by_values: Array, by_tape: Ar
 @leaf
 def _locate(past: Past, j: int, time: float, delay: float) -> float:
     """Move `rows[j]` to the step that holds `time - delay`; give the fraction of it, or -1."""
+    compact()
     tape, row, current = past.tape, past.rows[j], past.rows[past.delays]
     begin, then = tape[current, 0], time - delay
     if current == 0 or begin < tape[0, 0] + delay:
@@ -96,6 +100,7 @@ def _locate(past: Past, j: int, time: float, delay: float) -> float:
 @leaf
 def remember(past: Past, state: Array, step: Array) -> None:
     """Tape the dense output of the current step, which began at `state`."""
+    compact()
     row, width = past.tape[past.rows[past.delays]], len(state)
     for power in range(COEFFICIENTS):
         for i in range(width):
@@ -105,6 +110,7 @@ def remember(past: Past, state: Array, step: Array) -> None:
 @leaf
 def rescale(past: Past, values: Array, length: float) -> None:
     """Divide the probe by `length` in every step that may still be read; or forget it."""
+    compact()
     tape, size, current, longest = past.tape, past.size, past.rows[past.delays], 0.0
     for j in range(past.delays):
         longest = max(longest, values[delay_place(past, j)])

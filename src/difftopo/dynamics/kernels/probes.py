@@ -12,12 +12,13 @@ component of the state.
 import math
 
 from difftopo._runtime.jit import Array, leaf
-from difftopo.dynamics.kernels.calls import clear
+from difftopo.dynamics.kernels.calls import clear, compact
 
 
 @leaf
 def overlap(row: Array, first: int, second: int, units: Array) -> float:
     """The inner product of the probes that begin at two places."""
+    compact()
     total = 0.0
     for i in range(len(units)):
         total += row[first + i] / units[i] * (row[second + i] / units[i])
@@ -30,6 +31,7 @@ def orthonormalise(row: Array, start: Array, units: Array, growth: Array) -> flo
 
     A probe that has vanished or is not finite begins again from its value in `start`.
     """
+    compact()
     size, length = len(units), 1.0
     for first in range(size, len(row), size):
         length = _normalise(row, first, units)
@@ -43,6 +45,7 @@ def orthonormalise(row: Array, start: Array, units: Array, growth: Array) -> flo
 
 @leaf
 def _normalise(row: Array, first: int, units: Array) -> float:
+    compact()
     size = len(units)
     for earlier in range(size, first, size):
         shared = overlap(row, earlier, first, units)
@@ -57,6 +60,7 @@ def _normalise(row: Array, first: int, units: Array) -> float:
 @leaf
 def report(growth: Array, output: Array) -> None:
     """Move the growth since the last output to the end of this one."""
+    compact()
     for k in range(len(growth)):
         output[len(output) - len(growth) + k] = growth[k]
     clear(growth)
@@ -65,5 +69,6 @@ def report(growth: Array, output: Array) -> None:
 @leaf
 def widen(units: Array, state: Array) -> None:
     """Learn the sizes of the components, which the initial state may have understated."""
+    compact()
     for i in range(len(units)):
         units[i] = max(units[i], abs(state[i]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from difftopo._runtime.jit import Array, inlined, kernel, leaf
-from difftopo.dynamics.kernels.calls import Entry, accumulate, apply, call, clear, copy
+from difftopo.dynamics.kernels.calls import Entry, accumulate, apply, call, clear, compact, copy
 from difftopo.dynamics.kernels.linear import divide, factorise
 from difftopo.dynamics.kernels.past import Past, credit, recall
 from difftopo.dynamics.tableaux import Tableau
@@ -52,6 +52,7 @@ def assemble(
 @leaf
 def evaluate(system: System, time: float, state: Array, slope: Array) -> None:
     """The slope of the state and its probes, at a time within the current step."""
+    compact()
     if system.past.delays:
         recall(system.past, time, system.values, system.extra)
     apply(system.entry, time, state, system.values, system.extra, slope, system.pair)
@@ -60,6 +61,7 @@ def evaluate(system: System, time: float, state: Array, slope: Array) -> None:
 @leaf
 def step_by_stages(system: System, t: float, h: float, point: Array, step: Array) -> None:
     """From a state and its slope: the new state, its slope, its error, and dense output."""
+    compact()
     tableau, stages, slopes, errors = system.tableau, system.stages, system.slopes, step[2]
     copy(point[0], stages[0], len(errors))
     copy(point[1], slopes[0], len(errors))
@@ -77,6 +79,7 @@ def step_by_stages(system: System, t: float, h: float, point: Array, step: Array
 
 @leaf
 def _combine(h: float, weights: Array, slopes: Array, out: Array) -> None:
+    compact()
     clear(out)
     for j in range(len(weights)):
         accumulate(h * weights[j], slopes[j], out)
@@ -85,6 +88,7 @@ def _combine(h: float, weights: Array, slopes: Array, out: Array) -> None:
 @leaf
 def _take_stages(system: System, t: float, h: float) -> None:
     """Fill in the stages and their slopes, given the first of each."""
+    compact()
     tableau, stages, slopes = system.tableau, system.stages, system.slopes
     clear(system.newton[2])
     for stage in range(1, len(stages)):
@@ -97,7 +101,7 @@ def _take_stages(system: System, t: float, h: float) -> None:
             evaluate(system, time, stages[stage], slopes[stage])
 
 
-@inlined
+@leaf
 def _solve_stage(system: System, stage: int, time: float, gain: float) -> None:
     """Solve Y = B + gain f(Y) by Newton's method, where the stage holds B and is to hold Y.
 
@@ -130,6 +134,7 @@ def _solve_stage(system: System, stage: int, time: float, gain: float) -> None:
 @leaf
 def _linearise(system: System, time: float, gain: float, state: Array, transposed: bool) -> None:
     """Factorise I − gain J, or its transpose."""
+    compact()
     size, pair, matrix = system.past.size, system.pair, system.matrix
     for j in range(size):
         for i in range(size):
@@ -153,6 +158,7 @@ def step_back_by_stages(
     gradient: Array,
 ) -> None:
     """From the gradient by the new state and by dense output, that by the state and the values."""
+    compact()
     tableau, stages, values, size = system.tableau, system.stages, system.values, len(state)
     copy(state, stages[0], size)
     evaluate(system, t, state, system.slopes[0])

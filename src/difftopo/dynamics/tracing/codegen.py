@@ -21,9 +21,10 @@ _WORTH_OPTIMISING = 5000  # operations; beyond this, LLVM's scheduler takes seco
 
 # `{r}` is the result and `{0}`, `{1}`, ... the operands. The rest come from C's maths library.
 _INSTRUCTIONS = {
-    "add": "{r} = fadd double {0}, {1}",
-    "sub": "{r} = fsub double {0}, {1}",
+    "add": "{r} = fadd contract double {0}, {1}",
+    "sub": "{r} = fsub contract double {0}, {1}",
     "mul": "{r} = fmul double {0}, {1}",
+    "scale": "{r} = fmul contract double {0}, {1}",
     "div": "{r} = fdiv double {0}, {1}",
     "neg": "{r} = fneg double {0}",
     "detach": "{r} = bitcast double {0} to double",
@@ -87,13 +88,23 @@ def _instruction(node: Node) -> str:
         arguments = ", ".join(f"double {operand}" for operand in operands)
         return f"{result} = call double @{_INTRINSICS.get(node.op, node.op)}({arguments})"
     if node.op != "input":
-        return _INSTRUCTIONS[node.op].format(*operands, r=result)
+        return _INSTRUCTIONS["scale" if _may_fuse(node) else node.op].format(*operands, r=result)
     array, place = node.label
     if array in _NUMBERS:
         return f"{result} = bitcast double %{array} to double"
     return (
         f"{result}.at = getelementptr double, double* %{array}, i64 {place}\n"
         f"{result} = load double, double* {result}.at"
+    )
+
+
+def _may_fuse(node: Node) -> bool:
+    """May this product be fused with a sum? Not within f, where a * b - a * b must stay zero.
+
+    The constants of f are inputs, but for powers of two; those that remain are a tableau's.
+    """
+    return node.op == "mul" and any(
+        x.op == "constant" or x.label == ("length", 0) for x in node.operands
     )
 
 

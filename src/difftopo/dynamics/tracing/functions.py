@@ -103,8 +103,13 @@ def _step_rows(formula: Formula, tableau: Tableau, state: Array, slope: Array) -
     """The new state, its slope, its error, and the coefficients of θ to θ⁴."""
     time, length = (state[0].graph.inputs(name, 1)[0] for name in ("time", "length"))
     new, slopes = take_stages(tableau, formula.at, time, length, state, slope)
-    sums = [combine(weights, slopes) * length for weights in (tableau.error, *tableau.dense)]
-    return [new, slopes[-1], *sums]
+    error, first, fourth = (
+        combine(w, slopes) * length for w in (tableau.error, *tableau.dense[::3])
+    )
+    # The value and the slope at the far end give the other two in fewer operations.
+    middle = new - state - first - fourth
+    third = slopes[-1] * length - first - fourth * 4 - middle * 2
+    return [new, slopes[-1], error, first, middle - third, third, fourth]
 
 
 def _step(formula: Formula, tableau: Tableau, graph: Graph, *, probed: bool) -> list[Node]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -91,6 +92,8 @@ class Graph:
                     return other
                 if factor.equals(-1):
                     return -other
+                if factor.op == "constant" and math.isfinite(factor.label) and op != "mul":
+                    return self.apply("mul", *operands)
         elif op in ("add", "sub") and operands[1] is self.zero:
             return operands[0]
         elif op == "add" and operands[0] is self.zero:
