@@ -185,6 +185,12 @@ def test_steady_and_chaotic_goals():
     assert max(calm.simulations, wild.simulations) < 60
 
 
+def test_growth_is_not_chaos():
+    path = to_half(start={"k": -1}, bounds={"k": (-1, 0)}, t=[0, 0.5, 1], budget=1)
+    assert path.verdict.motion == "unbounded"
+    assert path.verdict.exponent == pytest.approx(1)
+
+
 def test_a_map():
     logistic = dt.Simulator(dt.systems.logistic, discrete=True)
     options = {"start": {"r": 3.9}, "bounds": {"r": (2.5, 4)}, "stop_at_goal": True}

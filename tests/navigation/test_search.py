@@ -151,6 +151,13 @@ def test_an_interrupted_run_keeps_its_path():
     assert not whole.interrupted
 
 
+def test_a_state_about_to_overflow_is_a_bad_point():
+    options = {"start": {"k": 300}, "bounds": {"k": (290, 308)}, "budget": 20}
+    path = navigate_black_box(lambda k: CIRCLE * 10**k, large_loop(), **options)
+    assert path.trial_losses.isinf().any()
+    assert path.best["k"] > 303
+
+
 def test_a_numerical_error_is_a_bad_point():
     path = navigate_black_box(failing(OverflowError), to_corner, budget=20, **SQUARE)
     assert path.trial_losses.isinf().nonzero().tolist() == [[11]]

@@ -85,9 +85,7 @@ class Conclusion:
             return from_trial(trial.score)
         self._checks += 2
         params = self._parameters(index)
-        return from_long_run(
-            landscape.source, landscape.objective, trial.score, params, trial.ends[0]
-        )
+        return from_long_run(landscape.source, landscape.objective, trial.score, params, trial.ends)
 
     def _passable(self, origin: int, end: int) -> bool:
         landscape, space = self._landscape, self._landscape.space

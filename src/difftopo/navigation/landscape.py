@@ -12,7 +12,7 @@ from torch import Tensor
 from difftopo._runtime.jit import Array
 from difftopo.navigation.objective import Objective, Score
 from difftopo.navigation.observation import FEWEST_SAMPLES, Window
-from difftopo.navigation.sources import Simulation, Source
+from difftopo.navigation.sources import Simulation, Source, failed
 from difftopo.navigation.space import Space
 
 # From the second tenth of a run to the last, sensitivity to the parameters grows about sevenfold
@@ -152,7 +152,7 @@ class Landscape:
         """The trajectory at a point and its score, off the record; no score if it fails."""
         ends = None if parent is None else self.trials[parent].ends
         states = self.source(self.space.box.from_unit(point), None if ends is None else ends[-1])
-        return states, self.objective.score(states) if states.isfinite().all() else None
+        return states, None if failed(states) else self.objective.score(states)
 
     def _admits(self, point: Array) -> bool:
         """Whether the point is allowed. Ends the search if it may go no further."""
@@ -208,10 +208,13 @@ class Landscape:
         return next((int(i) for i in ordered if self.space.clear(self.points[i], point)), None)
 
     def _record(self, trial: Trial) -> None:
-        self.points = np.vstack([self.points, trial.point])
-        self.losses = np.append(self.losses, trial.loss)
-        self.reachable = np.append(self.reachable, trial.reachable)
-        self.trials.append(trial)
+        # In one assignment, so that Ctrl-C cannot leave them with different lengths.
+        self.trials, self.points, self.losses, self.reachable = (
+            [*self.trials, trial],
+            np.vstack([self.points, trial.point]),
+            np.append(self.losses, trial.loss),
+            np.append(self.reachable, trial.reachable),
+        )
         if trial.rank < self.trials[self.best].rank:
             self.best = len(self.trials) - 1
         self._idle_calls = 0

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, check_finite
+from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, widened
 from difftopo._runtime.jit import Array
 from difftopo.dynamics.equations import Delayed, Stochastic
 from difftopo.dynamics.lyapunov import lyapunov_exponent
@@ -20,6 +20,12 @@ from difftopo.dynamics.stepping import SimulationError
 Source = Callable[[dict[str, Tensor], Tensor | None], Tensor]
 
 _LONG_RUN = 25  # spans of t
+
+
+def failed(states: Tensor) -> bool:
+    """Whether a trajectory has NaN, or is so near overflow that its distances would."""
+    values = widened(states)
+    return not (values.abs() < 1e-4 * torch.finfo(values.dtype).max).all()
 
 
 class Simulation:

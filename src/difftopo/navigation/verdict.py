@@ -1,5 +1,6 @@
 """Whether the end of a route does what was asked, by a far longer run than the search made."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,7 @@ from torch import Tensor
 from difftopo.navigation.objective import Objective, Score
 from difftopo.navigation.observation import amplitude
 from difftopo.navigation.recurrence import resting_amplitude
-from difftopo.navigation.sources import Simulation
+from difftopo.navigation.sources import Simulation, failed
 
 Motion = Literal["steady", "regular", "chaotic", "unbounded", "unknown"]
 
@@ -42,7 +43,7 @@ class Verdict:
         }[self.reached]
         exponent = f"Lyapunov exponent {self.exponent:z.3g}" if self.exponent is not None else None
         motion = "" if self.motion == "unknown" else f"{self.motion} motion, "
-        return f"{goal}; {motion}{exponent or 'no Lyapunov exponent could be had'}"
+        return f"{goal}; {motion}{exponent or 'no Lyapunov exponent is available'}"
 
 
 def from_trial(score: Score) -> Verdict:
@@ -56,15 +57,18 @@ def from_long_run(
     objective: Objective,
     score: Score,
     params: Mapping[str, float],
-    y0: Tensor,
+    ends: Tensor,
 ) -> Verdict:
-    """The verdict of a trial, once its goals have been tested again at the end of a long run."""
+    """The verdict of a trial, once its goals have been tested again at the end of a long run.
+
+    `ends` are the first and last state of the trial.
+    """
     faults = list(from_trial(score).faults)
-    late, exponent = simulation.late_states(params, y0), None
+    late, exponent = simulation.late_states(params, ends[0]), None
     motion: Motion = "unbounded"
-    if late.isfinite().all():
-        exponent = simulation.exponent(params, y0)
-        motion = _motion(late, exponent, simulation.long_duration)
+    if not failed(late):
+        exponent = simulation.exponent(params, ends[0])
+        motion = _motion(ends, late, exponent, simulation.long_duration)
         if not faults and score.goals:
             faults = [f"{term.name} does not last" for term in objective.score(late).missed]
     elif score.goals:
@@ -81,10 +85,14 @@ def from_long_run(
     return Verdict(reached, tuple(faults), motion, exponent)
 
 
-def _motion(late: Tensor, exponent: float | None, duration: float) -> Motion:
+def _motion(ends: Tensor, late: Tensor, exponent: float | None, duration: float) -> Motion:
     tail = late[len(late) // 2 :]
     if len(tail) > 1 and (amplitude(tail) <= resting_amplitude(late)).all():
         return "steady"
     if exponent is None or len(tail) == 1:
         return "unknown"
-    return "chaotic" if exponent * duration > _CHAOTIC_GROWTH else "regular"
+    if exponent * duration <= _CHAOTIC_GROWTH:
+        return "regular"
+    # Neighbours also part when the state itself grows.
+    grew = tail.abs().max() > math.exp(_CHAOTIC_GROWTH) * ends.abs().max()
+    return "unbounded" if grew else "chaotic"

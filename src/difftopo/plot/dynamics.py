@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from difftopo._runtime.arguments import TensorLike, as_floats
 from difftopo._runtime.jit import Array
@@ -121,12 +122,12 @@ def path(
         if heights is not None:
             ax.plot(np.linspace(*path.bounds[names[0]], len(heights)), heights, color="C0")
         ax.scatter(trials[0][~failed], path.trial_losses[~failed], s=8, c="0.5", label="trials")
-        crosses = [trials[0][failed], np.ones(int(failed.sum()))]  # along the top edge
+        crosses = trials[0][failed], torch.ones(int(failed.sum()))  # along the top edge
         transform = ax.get_xaxis_transform()
         ax.set_ylabel("loss")
     else:
         _draw_loss(ax, path, names, heights)
-        crosses, transform = [values[failed] for values in trials], ax.transData
+        crosses, transform = (trials[0][failed], trials[1][failed]), ax.transData
         ax.set_ylabel(names[1])
     if failed.any():
         ax.scatter(*crosses, s=18, c="k", marker="x", transform=transform, label="failed")
