@@ -4,8 +4,8 @@ Accuracy is equal or better. Peers run at rtol 1e-7. We take the loosest toleran
 states and our gradient are at least as close as theirs to a reference, which SciPy computes from
 the variational equations at rtol 1e-13. With a batch, the errors are medians over 16 of its rows.
 
-The stochastic rows are Lorenz with additive noise to t = 1, in 1,000 steps with 100 outputs, and the
-gradient by ρ. The peer takes Euler's steps, its cheapest, which call f half as often as ours.
+The stochastic rows are Lorenz with additive noise to t = 1, in 1,000 steps with 100 outputs, and
+the gradient by ρ. The peer takes Euler's steps, its cheapest, which call f half as often as ours.
 """
 
 import itertools

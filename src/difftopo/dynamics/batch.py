@@ -16,8 +16,8 @@ from difftopo.dynamics.kernels.error_control import Control
 from difftopo.dynamics.kernels.forward import integrate
 from difftopo.dynamics.kernels.jumps import first_jump
 from difftopo.dynamics.kernels.maps import iterate, iterate_back
-from difftopo.dynamics.kernels.past import COEFFICIENTS
 from difftopo.dynamics.kernels.noise import Noise
+from difftopo.dynamics.kernels.past import COEFFICIENTS
 from difftopo.dynamics.problem import Problem, irregular
 from difftopo.dynamics.stepping import Outcome, SimulationError, Stepping, trajectory_name
 from difftopo.dynamics.tableaux import TABLEAUX

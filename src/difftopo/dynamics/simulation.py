@@ -57,7 +57,7 @@ def simulate(
 ) -> Tensor:
     """Solve y' = f(t, y, **params) from y(t[0]) = y0, and give y at the times `t`.
 
-    `f` is traced and compiled, and integrated in float64 by the Dormand–Prince method with error
+    `f` is traced and compiled, and integrated in float64 by a Runge–Kutta method with error
     control. Gradients reach `y0`, `params`, and every tensor that `f` reads, such as a module's
     weights. They are the exact derivatives of the steps that were taken.
 

@@ -60,8 +60,8 @@ class Stepping:
         """The same for an f that reads the time: no pulse that the outputs could show is missed."""
         if self.max_step or len(times) == 1:
             return self
-        # No two stages are more than half a step apart.
-        steps = max(_FEWEST_STEPS, min(max(fewest, len(times) / 2), self.max_steps / 4))
+        # No two stages are more than 0.6 of a step apart.
+        steps = max(_FEWEST_STEPS, min(max(fewest, 0.6 * len(times)), self.max_steps / 4))
         return replace(self, max_step=abs(times[-1] - times[0]) / steps)
 
     def longest_step(self, times: Array) -> float:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, inlined, kernel, leaf
+from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.dynamics.kernels.calls import Entry, accumulate, call, compact
 from difftopo.dynamics.kernels.past import COEFFICIENTS, Past, delay_place, flag_place

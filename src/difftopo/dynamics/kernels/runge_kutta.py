@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, inlined, kernel, leaf
+from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo.dynamics.kernels.calls import Entry, accumulate, apply, call, clear, compact, copy
 from difftopo.dynamics.kernels.linear import divide, factorise
 from difftopo.dynamics.kernels.past import Past, credit, recall
