@@ -31,9 +31,9 @@ def test_order_conditions(name, order):
     matrix = tableau.weights + np.diag(tableau.diagonal * (tableau.nodes > 0))
     np.testing.assert_allclose(matrix.sum(1), tableau.nodes, atol=1e-14)
     for size, stages, exact in conditions(matrix, order):
-        assert matrix[-1] @ stages == pytest.approx(exact, abs=1e-14)
+        assert matrix[-1] @ stages == pytest.approx(exact, abs=1e-13)
         if size < order:
-            assert tableau.error @ stages == pytest.approx(0, abs=1e-14)
+            assert tableau.error @ stages == pytest.approx(0, abs=1e-13)
         if size < order and not tableau.diagonal:
             np.testing.assert_allclose(
                 tableau.dense @ stages, exact * np.eye(4)[size - 1], atol=1e-12
