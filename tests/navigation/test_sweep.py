@@ -149,6 +149,28 @@ def test_another_sweep_is_never_mixed_into_a_checkpoint(tmp_path, change, messag
     assert torch.equal(dt.sweep(**call).values, first.values)
 
 
+def test_a_change_to_part_of_the_range_is_noticed(tmp_path):
+    options = {"grid": {"k": np.linspace(0, 3, 200)}, "checkpoint": tmp_path}
+    dt.sweep(decay, [1], [0, 1], final, **options)
+    with pytest.raises(ValueError, match="comes out differently"):
+        dt.sweep(decay, [1], [0, 1], lambda y: final(y).clamp(min=0.1), **options)
+
+
+def test_every_point_sees_the_same_noise_whatever_the_chunks(tmp_path):
+    noisy = dt.Simulator(decay, noise=lambda t, y, k: torch.ones_like(y), step=0.1)
+    expected = noisy.with_options(seed=0)([1], [0, 1], params={"k": 1.0})[-1]
+    for options in ({"chunk_size": 2}, {"checkpoint": tmp_path}, {"checkpoint": tmp_path}):
+        assert (
+            dt.sweep(noisy, [1], [0, 1], final, grid={"k": [1] * 5}, **options).values == expected
+        ).all()
+
+
+def test_a_delay_of_zero_is_refused_before_any_work():
+    lagged = dt.Simulator(lambda t, y, past, tau: -past[0], delays=["tau"])
+    with pytest.raises(ValueError, match="delay"):
+        dt.sweep(lagged, [1], [0, 1], pytest.fail, grid={"tau": [2, 1, 0]}, chunk_size=1)
+
+
 def test_the_stored_format(tmp_path):
     """Version 1, written out by hand: every later release must still read this."""
     inputs = {"y0": [1], "t": [0, 1], "chunk_size": [1], "grid axis 0, k": [0, 1]}
@@ -156,10 +178,11 @@ def test_the_stored_format(tmp_path):
         name: hashlib.sha256(np.array(x, "<f8").tobytes()).hexdigest() for name, x in inputs.items()
     }
     (tmp_path / "sweep.json").write_text(json.dumps({"format": 1, "inputs": digests}))
-    for index, value in enumerate([1.0, 42.0]):
+    stored = [1.0, math.exp(-1) + 1e-7]  # close enough to pass, yet not what a new run gives
+    for index, value in enumerate(stored):
         np.savez(tmp_path / f"chunk-{index}.npz", values=[value], failed=[False])
     call = {"grid": {"k": [0, 1]}, "chunk_size": 1, "checkpoint": tmp_path}
-    assert dt.sweep(decay, [1], [0, 1], final, **call).values.tolist() == [1, 42]
+    assert dt.sweep(decay, [1], [0, 1], final, **call).values.tolist() == stored
 
     (tmp_path / "chunk-1.npz").write_bytes(b"PK")
     with pytest.raises(ValueError, match=r"damaged.*chunk-1"):
@@ -195,8 +218,10 @@ def test_peaks_are_found_between_uneven_samples():
 
 
 def test_the_logistic_map_doubles_its_period():
-    logistic = dt.Simulator(dt.systems.logistic, discrete=True)
-    found = dt.bifurcation_diagram(logistic, [0.3], range(2000), grid={"r": [2.8, 3.2, 3.5, 3.9]})
+    grid = {"r": [2.8, 3.2, 3.5, 3.9]}
+    found = dt.bifurcation_diagram(
+        dt.systems.logistic, [0.3], range(2000), grid=grid, discrete=True
+    )
     assert [len(row.round(decimals=9).unique()) for row in found.values] == [1, 2, 4, 100]
     assert found.values[1].max().item() == pytest.approx((4.2 + math.sqrt(0.2 * 4.2)) / 6.4)
     (dots,) = dt.plot.sweep(found, ax=Figure().add_subplot()).lines

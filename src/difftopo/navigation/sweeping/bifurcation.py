@@ -20,6 +20,7 @@ def bifurcation_diagram(
     t: TensorLike,
     *,
     grid: Mapping[str, TensorLike],
+    discrete: bool = False,
     coordinate: int = 0,
     tail: float = 0.5,
     count: int = 100,
@@ -32,6 +33,7 @@ def bifurcation_diagram(
 
     Args:
         f: As for `sweep`; so are `y0`, `t`, `grid` and the other `options`.
+        discrete: Whether `f` is a map, as for `simulate`.
         coordinate: Of the state.
         tail: The share of the samples, at the end, that is read.
         count: The most heights to keep at each grid point; the latest are kept.
@@ -49,6 +51,12 @@ def bifurcation_diagram(
     tail = number(tail, "tail", minimum=0, strict=True)
     if tail > 1:
         raise ValueError(f"tail must be at most 1, got {tail}")
+    if discrete:
+        f = (
+            f.with_options(discrete=True)
+            if isinstance(f, Simulator)
+            else Simulator(f, discrete=True)
+        )
     is_map = isinstance(f, Simulator) and f.stepping.kind == "discrete"
     peaks = _Peaks(
         integer(coordinate, "coordinate", minimum=0),

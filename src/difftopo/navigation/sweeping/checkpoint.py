@@ -14,6 +14,7 @@ import numpy as np
 from difftopo._runtime.jit import Array
 
 _FORMAT = 1
+_RECHECKED = 32
 
 
 class Chunk(NamedTuple):
@@ -48,26 +49,20 @@ class Checkpoint:
         if changed := {name for name, _ in earlier.items() ^ digests.items()}:
             raise ValueError(self._mismatch(f"it differs in {'; '.join(sorted(changed))}"))
 
-    def load(self, verify: Callable[[int], Chunk]) -> dict[int, Chunk]:
-        """The stored chunks by number. `verify` computes one afresh, since code has no digest."""
+    def load(self, verify: Callable[[Array, Array], Chunk]) -> dict[int, Chunk]:
+        """The stored chunks by number. `verify(chunks, offsets)` computes some points afresh."""
         chunks = {}
         for path in self._folder.glob("chunk-*.npz"):
             number = path.stem.removeprefix("chunk-")
             if number.isdecimal():  # not a copy that a file manager left
                 chunks[int(number)] = _read(path)
-        if chunks:
-            # The most varied chunk is the likeliest to show a change.
-            index = max(sorted(chunks), key=lambda k: len(np.unique(chunks[k].values)))
-            pairs = zip(chunks[index], verify(index), strict=True)
-            if not all(
-                a.shape == b.shape and np.allclose(a, b, 1e-5, 0, equal_nan=True) for a, b in pairs
-            ):
-                raise ValueError(
-                    self._mismatch(
-                        f"chunk {index} now comes out differently, so f, its options or feature "
-                        "has changed, is random without a seed, or runs on another kind of machine"
-                    )
+        if chunks and not _reproduces(chunks, verify):
+            raise ValueError(
+                self._mismatch(
+                    "a stored point now comes out differently, so f, its options or feature has "
+                    "changed, or is random, or runs on another kind of machine"
                 )
+            )
         return chunks
 
     def save(self, index: int, chunk: Chunk) -> None:
@@ -84,6 +79,26 @@ class Checkpoint:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+
+
+def _reproduces(chunks: dict[int, Chunk], verify: Callable[[Array, Array], Chunk]) -> bool:
+    """Code has no digest, so compare points scattered over all that is stored."""
+    numbers = np.array(sorted(chunks))
+    ends = np.cumsum([len(chunks[number].failed) for number in numbers])
+    points = np.random.default_rng(0).choice(ends[-1], min(ends[-1], _RECHECKED), replace=False)
+    owners = np.searchsorted(ends, points, side="right")
+    offsets = points - np.append(0, ends)[owners]
+    fresh = verify(numbers[owners], offsets)
+    stored = [
+        (chunks[number], offset) for number, offset in zip(numbers[owners], offsets, strict=True)
+    ]
+    values = np.array([x.values[(~x.failed[:at]).sum()] for x, at in stored if not x.failed[at]])
+    if (
+        fresh.failed.tolist() != [x.failed[at] for x, at in stored]
+        or values.shape != fresh.values.shape
+    ):
+        return False
+    return np.allclose(values, fresh.values, rtol=1e-5, atol=0, equal_nan=True)
 
 
 def _read(path: Path) -> Chunk:

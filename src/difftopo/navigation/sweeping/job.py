@@ -11,6 +11,7 @@ from torch import Tensor
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, integer
 from difftopo._runtime.jit import Array
 from difftopo._runtime.threads import map_chunks
+from difftopo.dynamics.equations import Stochastic
 from difftopo.dynamics.problem import Field
 from difftopo.dynamics.simulation import Simulator
 from difftopo.navigation.sweeping.checkpoint import Chunk
@@ -65,6 +66,8 @@ class Job:
                 "navigate searches without one"
             )
         simulator, state, times, fixed = trial_setup(f, y0, t, params, axes)
+        for end in (torch.min, torch.max):  # refuse a bad value, such as a delay of 0, at once
+            simulator(state, times[:1], params=fixed | {name: end(x) for name, x in axes.items()})
         if chunk_size is None:  # of the problem alone, so that another cluster can resume it
             chunk_size = max(
                 1, min(256, 8 + points // 32, _CHUNK_NUMBERS // (len(times) * len(state)))
@@ -94,12 +97,24 @@ class Job:
         tensors |= {f"params[{name!r}]": x for name, x in self.params.items()}
         return {name: x.double().numpy(force=True) for name, x in tensors.items()}
 
-    @torch.no_grad()
     def __call__(self, index: int) -> Chunk:
-        points = np.arange(index * self.chunk_size, min((index + 1) * self.chunk_size, self.points))
-        places = np.unravel_index(points, self.shape)
+        return self.at(
+            index, np.arange(min(self.chunk_size, self.points - index * self.chunk_size))
+        )
+
+    @torch.no_grad()
+    def at(self, index: Array | int, offsets: Array) -> Chunk:
+        """The results at these places within these chunks."""
+        places = np.unravel_index(index * self.chunk_size + offsets, self.shape)
         moving = {name: x[at] for (name, x), at in zip(self.grid.items(), places, strict=True)}
-        states = self.simulator(self.y0, self.t, params={**self.params, **moving})
+
+        def run(items: int | slice) -> Tensor:
+            params = self.params | {name: x[items] for name, x in moving.items()}
+            return self.simulator(self.y0, self.t, params=params)
+
+        # Alone, each point gets the same noise; in a batch it would depend on the chunks.
+        noisy = isinstance(self.simulator.equation, Stochastic)
+        states = torch.stack([run(k) for k in range(len(offsets))]) if noisy else run(slice(None))
         failed = ~states.isfinite().flatten(1).all(1).numpy(force=True)
         alive = np.flatnonzero(~failed).tolist()
 
@@ -133,6 +148,11 @@ def trial_setup(
 ) -> tuple[Simulator, Tensor, Tensor, dict[str, Tensor]]:
     """A simulator whose failures are NaN, and one state, the times and the fixed parameters."""
     simulator = (f if isinstance(f, Simulator) else Simulator(f)).with_options(on_failure="nan")
+    if isinstance(simulator.equation, Stochastic):
+        seed = simulator.equation.seed
+        simulator = simulator.with_options(
+            seed=integer(0 if seed is None else seed, "seed", minimum=0)
+        )
     state, times = as_floats(y0, "y0").detach(), as_floats(t, "t").detach()
     if state.ndim != 1 or times.ndim != 1 or state.numel() * times.numel() == 0:
         raise ValueError(

@@ -75,7 +75,7 @@ def sweep(
     """
     job = Job.checked(f, y0, t, feature, grid, params or {}, chunk_size)
     store = None if checkpoint is None else Checkpoint(checkpoint, job.description())
-    chunks = {} if store is None else store.load(verify=job)
+    chunks = {} if store is None else store.load(verify=job.at)
     waiting = [
         index for index in range(math.ceil(job.points / job.chunk_size)) if index not in chunks
     ]
