@@ -92,7 +92,7 @@ HARD = [
     Problem(
         "Lorenz, rare", systems.lorenz, [1, 1, 1], 30, 2000, {"rho": (40, 130), "sigma": (7.5, 24)}
     ),
-    Problem("Chen, rare", systems.chen, [-10, 0, 37], 30, 2000, {"a": (36, 41), "b": (2.5, 5)}),
+    Problem("Chen, rare", systems.chen, [-10, 0, 37], 30, 2000, {"a": (36.4, 41), "b": (2.5, 5)}),
     Problem(
         "Two Rösslers, six parameters",
         two_rosslers,

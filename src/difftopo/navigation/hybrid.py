@@ -4,6 +4,8 @@ In chaos the exact gradient is huge and its direction is a coin toss, but the lo
 neighbourhood still slopes towards order. Each trial lies within one step of an earlier one.
 """
 
+import math
+
 import numpy as np
 
 from difftopo._runtime.jit import Array
@@ -14,11 +16,11 @@ from difftopo.navigation.surrogate import Surrogate
 _POLISHING = 0.25  # the share of the budget that is kept for the neighbourhood of the best point
 _CANDIDATES = 96
 _CURIOSITY = 2.0  # narrow windows of order hide between trials, where the model has no doubt
-_FINEST = 1e-4  # the share of a step at which polishing starts afresh
+_FINEST = 1e-4  # trials that are closer than this share of a step tell nothing new
 
 
 def hybrid(landscape: Landscape, start: Array, random: np.random.Generator) -> None:
-    """Step to wherever a model of the loss is hopeful, descend from each record, then polish."""
+    """Step to wherever a model of the loss is hopeful, descend from each record, then refine."""
     step, point = landscape.space.step_length, start
     while True:
         _descend(landscape, landscape.slope(point, only_if_best=True), step, shortest=step / 4)
@@ -29,6 +31,12 @@ def hybrid(landscape: Landscape, start: Array, random: np.random.Generator) -> N
 
     slope = landscape.slope(landscape.points[landscape.best])
     _descend(landscape, slope, step / 3, shortest=step / 3000)
+    steps_direct = math.ceil(math.dist(start, landscape.points[landscape.best]) / step)
+    if not landscape.continuation and steps_direct < landscape.remaining:
+        _jiggle(landscape, random, leaving=steps_direct + 1)
+        for _ in range(steps_direct):  # the search may have wandered, but the route need not
+            start = landscape.space.towards(start, landscape.points[landscape.best])
+            landscape.sample(start)
     _jiggle(landscape, random)
 
 
@@ -81,10 +89,10 @@ def _promising(landscape: Landscape, random: np.random.Generator) -> Array:
     return space.towards(origins[chosen], ends[chosen])
 
 
-def _jiggle(landscape: Landscape, random: np.random.Generator) -> None:
+def _jiggle(landscape: Landscape, random: np.random.Generator, leaving: int = 0) -> None:
     """Try opposite pairs of random steps from the best trial, shorter ones after each miss."""
     step = reach = landscape.space.step_length
-    while True:
+    while landscape.remaining > leaving:
         before = landscape.best
         point = landscape.points[before]
         move = reach * directions(random, 1, len(point))[0]
