@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from difftopo._runtime.jit import Array
 from difftopo.diagram import Diagram
 from difftopo.dynamics.stepping import SimulationError
 from difftopo.navigation.landscape import Landscape, SearchOver
@@ -15,6 +16,7 @@ from difftopo.navigation.sources import Simulation
 from difftopo.navigation.verdict import Verdict, from_long_run, from_trial
 
 _CANDIDATES = 4  # ends to try, if a long run shows that a trial only seemed to meet the goal
+_BESIDE = 0.1  # a point this near to a segment, as a share of its length, is on it
 _WAYPOINTS = (0.5, 0.25, 0.75)  # where a segment is tested against regions of diagram space
 
 
@@ -92,6 +94,8 @@ class Conclusion:
         first, last = landscape.points[[origin, end]]
         if not space.clear(first, last):
             return False
+        if np.isfinite(landscape.losses[origin]) and self._meets_bad_trial(first, last):
+            return False
         guarded = any(term.mandatory for term in landscape.objective.terms)
         if not (guarded and self._verify) or space.sites is not None:
             return True
@@ -103,6 +107,14 @@ class Conclusion:
             if score.forbidden:
                 return False
         return True
+
+    def _meets_bad_trial(self, first: Array, last: Array) -> bool:
+        """Whether a trial that failed or was forbidden lies along the segment."""
+        landscape, step = self._landscape, last - first
+        offsets = landscape.points[np.isinf(landscape.losses)] - first
+        along = offsets @ step / (step @ step or 1)
+        aside = np.linalg.norm(offsets - along[:, None] * step, axis=1)
+        return bool(((along > 0) & (along < 1) & (aside < _BESIDE * np.linalg.norm(step))).any())
 
     def _parameters(self, index: int) -> dict[str, float]:
         values = self._landscape.space.box.from_unit(torch.tensor(self._landscape.points[index]))

@@ -152,7 +152,8 @@ class Landscape:
         """The trajectory at a point and its score, off the record; no score if it fails."""
         ends = None if parent is None else self.trials[parent].ends
         states = self.source(self.space.box.from_unit(point), None if ends is None else ends[-1])
-        return states, None if failed(states) else self.objective.score(states)
+        seen = self.source.on_first_scale(states) if isinstance(self.source, Simulation) else states
+        return states, None if failed(states) else self.objective.score(seen)
 
     def _admits(self, point: Array) -> bool:
         """Whether the point is allowed. Ends the search if it may go no further."""

@@ -89,8 +89,10 @@ def navigate(
     objective, box, fixed = Objective.of(objective), Box.checked(bounds), dict(params or {})
     for name in box.bounds.keys() & fixed.keys():
         raise ValueError(f"{name!r} is in both params and bounds; it is either fixed or free")
+    simulation = Simulation(f, y0, t, fixed, continuation=continuation, seed=seed)
+    simulation.check(box.bounds)
     return _search(
-        Simulation(f, y0, t, fixed, continuation=continuation, seed=seed),
+        simulation,
         objective,
         Space.checked(box, step_length, objective.regions),
         start=start,
@@ -172,6 +174,10 @@ def _search(
     if not space.allows(origin[None])[0]:
         raise ValueError(f"start, {dict(start)}, lies in a forbidden region")
     budget, seed = integer(budget, "budget", minimum=1), integer(seed, "seed", minimum=0)
+    if isinstance(method, type) or method is gradient_descent:
+        raise TypeError(
+            "method must be a name, or a call such as gradient_descent(torch.optim.SGD)"
+        )
     search = method if callable(method) else _METHODS[choice(method, "method", _METHODS)]
     landscape = Landscape(source, objective, space, origin, budget)
     conclusion = Conclusion(landscape, verify=verify)

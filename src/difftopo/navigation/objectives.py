@@ -98,6 +98,7 @@ def steady(*, tolerance: float = STILL, tail: float = 0.5) -> Objective:
     The goal is that each coordinate's amplitude in the tail is at most `tolerance` times its
     amplitude over the whole trajectory. The loss is the mean logarithm of the sum of those two, so
     a change of units only adds a constant. It reads no diagram, since a drift has no loop.
+    A `tolerance` above the default allows a ripple that lasts.
 
     Example:
         >>> t = torch.linspace(0, 30, 300)[:, None]
@@ -106,7 +107,7 @@ def steady(*, tolerance: float = STILL, tail: float = 0.5) -> Objective:
     """
     tolerance = number(tolerance, "tolerance", minimum=0, strict=True)
     read = partial(_read_steady, Window.checked(tail), tolerance)
-    return Objective((Term("steady", read, motion="steady"),))
+    return Objective((Term("steady", read, motion="steady" if tolerance <= STILL else None),))
 
 
 def _read_steady(window: Window, tolerance: float, states: Tensor) -> Reading:

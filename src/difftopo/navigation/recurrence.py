@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from difftopo._runtime.operators import is_transformed
 from difftopo.navigation.observation import STILL, amplitude, variance
 
 _PROBES = 48
@@ -30,9 +31,20 @@ def gap(cloud: Tensor) -> Tensor:
         along = (along + (offset * tangent).sum(-1, keepdim=True) / speed).clamp(-1, 1)
         offset = points - at - along * (velocity + along * bend)
 
-    distance = (offset.square().sum(-1).mean(-1) + STILL**2).sqrt()
-    radius = (variance(later).sum((-2, -1)) + 1e-12).sqrt()
+    squared, spread = offset.square().sum(-1).mean(-1), variance(later).sum((-2, -1))
+    # The iterates of a map draw no curve, and in chaos they too land beside earlier ones.
+    jumps = later.diff(dim=-2).square().sum(-1).mean(-1) > spread
+    if is_transformed() or jumps.any():
+        squared = _least_shift(cloud).where(jumps, squared)
+    distance, radius = (squared + STILL**2).sqrt(), (spread + 1e-12).sqrt()
     return distance / (distance + radius)
+
+
+def _least_shift(cloud: Tensor) -> Tensor:
+    """The least mean squared distance of the last samples from those a whole period before."""
+    count = min(_PROBES, cloud.shape[-2] // 3)
+    windows = cloud.unfold(-2, count, 1)
+    return (windows[..., :-1, :, :] - windows[..., -1:, :, :]).square().sum(-2).mean(-1).amin(-1)
 
 
 def divergence(cloud: Tensor) -> Tensor:

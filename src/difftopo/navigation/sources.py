@@ -28,6 +28,11 @@ def failed(states: Tensor) -> bool:
     return not (values.abs() < 1e-4 * torch.finfo(values.dtype).max).all()
 
 
+def _farthest(states: Tensor, centre: Tensor) -> Tensor:
+    """`(1, d)`: for each coordinate, its value farthest from `centre`."""
+    return states.gather(0, (states - centre).abs().argmax(0, keepdim=True))
+
+
 class Simulation:
     """A simulator with its initial state, times and fixed parameters. A failure gives NaN."""
 
@@ -52,6 +57,7 @@ class Simulation:
         self._patient = self._simulator.with_options(max_steps=steps)
         self._y0, self._t = as_floats(y0, "y0").detach(), as_floats(t, "t").detach()
         self._fixed, self.continuation = fixed, continuation
+        self._extremes: Tensor | None = None
         if self._y0.ndim != 1:
             raise ValueError(f"y0 must be one state of shape (d,), got {tuple(self._y0.shape)}")
         if self._t.numel() < 2:
@@ -73,11 +79,39 @@ class Simulation:
         """How long the run is that checks an answer."""
         return _LONG_RUN * (self._t[-1] - self._t[0]).item()
 
+    def on_first_scale(self, states: Tensor) -> Tensor:
+        """Under continuation, begin a trial with the extremes of the first one.
+
+        Otherwise motion that has all but died out would be its own scale, and pass for an orbit.
+        """
+        if not self.continuation or failed(states):
+            return states
+        if self._extremes is None:
+            self._extremes = _farthest(states.detach(), states[-1].detach())
+        return torch.cat([self._extremes, states[1:]])
+
     def late_states(self, moving: Mapping[str, float], y0: Tensor) -> Tensor:
-        """Like a trial from `y0`, with every sample but the first put off by the long duration."""
+        """Like a trial from `y0`, with every sample but the first put off by the long duration.
+
+        The first holds each coordinate's farthest early value, as the scale to judge rest by.
+        """
         times = self._t.double()
-        times = torch.cat([times[:1], times[1:] + self.long_duration])
-        return self._patient(y0, times, params={**self._fixed, **moving})
+        # The stretch slides the samples along, in case they were in step with a cycle.
+        stretch = 1 if self._simulator.stepping.kind == "discrete" else 1 + 2 / len(times)
+        later = times[0] + self.long_duration + stretch * (times[1:] - times[0])
+        states = self._patient(y0, torch.cat([times, later]), params={**self._fixed, **moving})
+        early, late = self.on_first_scale(states[: len(times)]), states[len(times) :]
+        return torch.cat([_farthest(early, late[-1]), late])
+
+    @property
+    def noisy(self) -> bool:
+        return isinstance(self._simulator.equation, Stochastic)
+
+    def check(self, bounds: Mapping[str, tuple[float, float]]) -> None:
+        """Refuse at once a bound that the simulator would refuse, such as a delay of 0."""
+        if isinstance(self._simulator.equation, Delayed):
+            lows = {name: low for name, (low, _) in bounds.items()}
+            self._simulator(self._y0, self._t[:1], params={**self._fixed, **lows})
 
     def exponent(self, moving: Mapping[str, float], y0: Tensor) -> float | None:
         """The largest Lyapunov exponent of the long run, if this kind of simulator has one."""

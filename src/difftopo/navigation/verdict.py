@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from difftopo.navigation.objective import Objective, Score
-from difftopo.navigation.observation import amplitude
+from difftopo.navigation.observation import STILL, amplitude
 from difftopo.navigation.recurrence import resting_amplitude
 from difftopo.navigation.sources import Simulation, failed
 
@@ -68,9 +69,15 @@ def from_long_run(
     motion: Motion = "unbounded"
     if not failed(late):
         exponent = simulation.exponent(params, ends[0])
-        motion = _motion(ends, late, exponent, simulation.long_duration)
+        # A large transient can dwarf a lasting cycle, but true rest gets far stiller with time.
+        settled = torch.cat([late[-1:] + STILL * (late[:1] - late[-1:]), late[1:]])
+        settled = late if simulation.noisy else settled
+        motion = _motion(ends, settled, exponent, simulation.long_duration)
         if not faults and score.goals:
-            faults = [f"{term.name} does not last" for term in objective.score(late).missed]
+            missed = [*objective.score(late).missed]
+            if not missed and any(term.motion == "steady" for term, _ in score.goals):
+                missed = [x for x in objective.score(settled).missed if x.motion == "steady"]
+            faults = [f"{term.name} does not last" for term in missed]
     elif score.goals:
         faults.append("the long run fails")
 
@@ -81,6 +88,8 @@ def from_long_run(
             faults.append("the long run is chaotic")
         elif motion != "chaotic" and "chaotic" in wanted:
             faults.append("the long run is not chaotic")
+        elif motion == "steady" and exponent * simulation.long_duration > _CHAOTIC_GROWTH:
+            faults.append("the equilibrium is unstable")
     reached = not faults if faults or score.has_goal else None
     return Verdict(reached, tuple(faults), motion, exponent)
 
