@@ -52,7 +52,7 @@ def row(name: str, points: np.ndarray) -> Row:
         check=same_bars,
         context={
             "Ripser": lambda: [ripser.ripser(cloud)["dgms"] for cloud in clouds],
-            "gudhi": lambda: RipsPersistence(homology_dimensions=[0, 1]).fit_transform(clouds),
+            "gudhi": lambda: RipsPersistence([0, 1], homology_coeff_field=2).fit_transform(clouds),
             "torch_topological": torch_topological,
         },
     )

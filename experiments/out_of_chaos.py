@@ -1,0 +1,43 @@
+"""How often chaotic starts end on a periodic orbit of Rössler and Lorenz, with default settings.
+
+Orbits fill much of these boxes, so random search is run beside it: held to the same step length,
+and free to jump anywhere. Ends are judged by a separate long run.
+"""
+
+import argparse
+
+import numpy as np
+from navigation_problems import LORENZ, ROSSLER
+from navigation_study import random_search, survey
+
+import difftopo as dt
+
+SEARCHES = {
+    "Defaults": {},
+    "Pure gradient": {"method": "gradient"},
+    "Random, same step": {"method": random_search},
+    "Random, free": {"method": random_search, "step_length": np.sqrt(2)},  # the box's diagonal
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--starts", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=5000)
+    options = parser.parse_args()
+
+    print(f"| System | {' | '.join(SEARCHES)} |\n|---|{'--:|' * len(SEARCHES)}")
+    for problem in (ROSSLER, LORENZ):
+        _, starts = survey(problem, 1, options.starts, options.seed)
+        system, cells = (problem.f, problem.y0, problem.t, dt.navigation.periodic()), []
+        for search in SEARCHES.values():
+            paths = [
+                dt.navigate(*system, start=start, bounds=problem.bounds, seed=seed, **search)
+                for seed, start in enumerate(starts, options.seed)
+            ]
+            cells.append(str(sum(problem.motion(path.best) == "periodic" for path in paths)))
+        print(f"| {problem.name} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
