@@ -12,6 +12,7 @@ from teaspoon.DAF import data_assimilation, forecasting
 from torch_topological.nn import VietorisRipsComplex, WassersteinDistance
 
 import difftopo as dt
+from benchmarks.checks import within
 from benchmarks.harness import Row
 
 da = dt.assimilation
@@ -31,10 +32,6 @@ def rows() -> Iterator[Row]:
     yield tada_row(observed)
 
 
-def close(tolerance: float):
-    return lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
-
-
 def linear_rows(series: np.ndarray) -> Iterator[Row]:
     def ours(p: int, q: int):
         return lambda: da.ARMA(p, q).fit(series).forecast(series, 20).detach().numpy()
@@ -43,13 +40,13 @@ def linear_rows(series: np.ndarray) -> Iterator[Row]:
         "AR(9) of the sunspots, fit and forecast",
         ours(9, 0),
         {"statsmodels": lambda: AutoReg(series, 9).fit().forecast(20)},
-        close(1e-6),
+        within(1e-6),
     )
     yield Row(
         "ARMA(2, 1) of the sunspots, fit and forecast",
         ours(2, 1),
         {"statsmodels": lambda: ARIMA(series, order=(2, 0, 1)).fit().forecast(20)},
-        close(0.1),
+        within(0.1),
     )
 
 
@@ -64,7 +61,7 @@ def roll_out_row(observed: torch.Tensor) -> Row:
         "300 random features, 500 steps",
         lambda: model.forecast(start, 500).numpy(),
         {"teaspoon": teaspoon},
-        close(1e-3),
+        within(1e-3),
     )
 
 
@@ -145,4 +142,4 @@ def tada_row(observed: torch.Tensor) -> Row:
         return weight.detach().numpy().copy()
 
     name = f"{count} TADA steps, window of 50, 300 features"
-    return Row(name, ours, {"torch_topological": torch_topological}, close(lr / 2))
+    return Row(name, ours, {"torch_topological": torch_topological}, within(lr / 2))

@@ -26,6 +26,25 @@ def rows() -> Iterator[Row]:
     yield alpha_row(rng.normal(size=(30_000, 2)), "Gaussian")
     windows = np.lib.stride_tricks.sliding_window_view(lorenz(20_070)[:, 0].copy(), 71)
     yield from neighbour_rows(windows[:, ::10].copy(), "Lorenz delays")
+    yield listed_row(gudhi.AlphaComplex(rng.uniform(size=(3000, 3))).create_simplex_tree())
+
+
+def listed_row(source: gudhi.SimplexTree) -> Row:
+    """Both sides start from an array of simplices for each dimension, and their values."""
+    listed = sorted(source.get_simplices(), key=lambda entry: len(entry[0]))
+    groups = [np.array([s for s, _ in listed if len(s) == size]) for size in (1, 2, 3, 4)]
+    values = np.array([value for _, value in listed])
+    parts = np.split(values, np.cumsum([len(group) for group in groups[:-1]]))
+
+    def peer() -> list[list[np.ndarray]]:
+        tree = gudhi.SimplexTree()
+        for group, part in zip(groups, parts, strict=True):
+            tree.insert_batch(group.T, part)
+        tree.compute_persistence(2)
+        return [[tree.persistence_intervals_in_dimension(dim) for dim in range(3)]]
+
+    name = f"{len(values):,} listed simplices in 3-D"
+    return Row(name, lambda: dt.simplicial(groups, values[None], 2), {"gudhi": peer}, same_bars)
 
 
 def lower_star_rows(cells: np.ndarray, values: np.ndarray) -> Iterator[Row]:

@@ -7,7 +7,7 @@ import gudhi.hera
 import numpy as np
 import ot
 import torch
-from gudhi.representations import SlicedWassersteinDistance
+from gudhi.representations import SlicedWassersteinDistance, SlicedWassersteinKernel
 from gudhi.representations.metrics import pairwise_persistence_diagram_distances
 from gudhi.wasserstein import wasserstein_distance
 from gudhi.wasserstein.barycenter import lagrangian_barycenter
@@ -69,6 +69,8 @@ def rows() -> Iterator[Row]:
     }
     for name, diagrams in sets.items():
         yield from pairwise_rows(name, diagrams)
+    yield from kernel_rows("46 of 40 bars", sets["46 of 40 bars"])
+    yield matching_row("500, uniform", *inputs["500, uniform"])
     yield barycenter_row("10 of 40 bars", sets["46 of 40 bars"][:10])
 
 
@@ -212,6 +214,34 @@ def pairwise_rows(name: str, diagrams: Diagrams) -> Iterator[Row]:
         {"gudhi": lambda: pairwise_persistence_diagram_distances(diagrams, **options)},
         same_but_for_a_line,
     )
+
+
+def kernel_rows(name: str, diagrams: Diagrams) -> Iterator[Row]:
+    batch, options = batched(diagrams), {"metric": "pot_wasserstein", "order": 1}
+    yield Row(
+        f"pairwise W1: {name}",
+        lambda: dt.pairwise_distances(batch),
+        {"gudhi with POT": lambda: pairwise_persistence_diagram_distances(diagrams, **options)},
+        same_values,
+    )
+    yield Row(
+        f"sliced kernel: {name}",
+        lambda: dt.vectors.sliced_wasserstein_kernel(batch, bandwidth=10),
+        {"gudhi": lambda: SlicedWassersteinKernel(50, 10).fit_transform(diagrams)},
+        same_but_for_a_line,
+    )
+
+
+def matching_row(name: str, a: Diagrams, b: Diagrams) -> Row:
+    first, second = batched(a), batched(b)
+
+    def check(ours, theirs):
+        moves = theirs[theirs[:, 0] >= 0]
+        np.testing.assert_array_equal(ours.a_to_b[0, moves[:, 0]], moves[:, 1])
+
+    options = {"matching": True, "order": 2, "internal_p": 2}
+    peers = {"gudhi with POT": lambda: wasserstein_distance(*a, *b, **options)[1]}
+    return Row(f"matching: {name}", lambda: dt.matching(first, second, 2, 2), peers, check)
 
 
 def barycenter_row(name: str, diagrams: Diagrams) -> Row:

@@ -11,6 +11,7 @@ from scipy import signal
 from sklearn.decomposition import PCA
 from teaspoon.SP.tsa_tools import ZeDA
 
+from benchmarks.checks import within
 from benchmarks.harness import Row
 from difftopo import signals, texture
 
@@ -29,10 +30,6 @@ def rows() -> Iterator[Row]:
     yield from spectrum_rows()
     yield from crossing_rows()
     yield from texture_rows()
-
-
-def within(tolerance: float):
-    return lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
 def quietly(function, *arguments):

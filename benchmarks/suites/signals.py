@@ -7,7 +7,7 @@ import numpy as np
 import ordpy
 from scipy import signal
 from sklearn.metrics import mutual_info_score
-from teaspoon.parameter_selection import FNN_n, MI_delay, MsPE
+from teaspoon.parameter_selection import FNN_n, MI_delay, MsPE, autocorrelation
 
 import difftopo as dt
 from benchmarks.harness import Row
@@ -113,6 +113,13 @@ def coupling_rows() -> Iterator[Row]:
 def embedding_rows() -> Iterator[Row]:
     x = dt.systems.preset("rossler", "periodic").simulate()[:, 0].numpy().copy()
     same = np.testing.assert_equal
+    yield Row(
+        "delay by autocorrelation, Rössler",
+        lambda: int(signals.choose_delay(x, "autocorrelation")),
+        # It gives the last lag above 1/e, and we the first below.
+        {"teaspoon": lambda: autocorrelation.autoCorrelation_tau(x, AC_method="pearson") + 1},
+        same,
+    )
     yield Row(
         "delay by mutual information, Rössler",
         lambda: int(signals.choose_delay(x, "mutual_information")),

@@ -86,6 +86,16 @@ def jobs(batch: dt.Diagram, arrays: list[np.ndarray]) -> Iterator[tuple]:
         lambda: v.tent_templates(batch, nodes, nodes[1:]),
         {"teaspoon": lambda: [teaspoon.tent(x, tents) for x in arrays]},
     )
+    # teaspoon's nodes include the ends of its box, which is here the outermost pair of our nodes.
+    reach = np.cos(np.pi / 4)
+    box = {"nodes": np.array([-1, 2, -1, 2])}
+    linear = SimpleNamespace(d=1, jacobi_poly="cheb1", partitions=[box])
+    ends = (0.5 - 1.5 / reach, 0.5 + 1.5 / reach)
+    yield (
+        "polynomials of degree 1",
+        lambda: v.polynomial_templates(batch, ends, ends, degree=1, taper=0),
+        {"teaspoon": lambda: [teaspoon.interp_polynomial(x, linear) for x in arrays]},
+    )
     few = batch[:4]
     yield (
         "scale-space kernel with 4 more",
