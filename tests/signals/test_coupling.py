@@ -79,3 +79,44 @@ def test_transfer_entropy_finds_a_drive_that_correlation_misses():
     assert signals.cross_correlation(x, y, 3).abs().max() < 0.04
     assert signals.transfer_entropy(x, y) > 0.1
     assert signals.transfer_entropy(y, x) < 0.002
+
+
+@pytest.mark.parametrize(("shape", "max_lag"), [((2, 5, 7), 6), ((3, 200), 0), ((150, 90), 40)])
+def test_the_strongest_correlation_is_that_of_a_search_through_all_lags(shape, max_lag):
+    x = noise(*shape)
+    curves = signals.cross_correlation(x[..., None, :], x[..., None, :, :], max_lag)
+    best = signals.strongest_correlation(x, max_lag)
+    close(best.lag, curves.abs().argmax(-1) - max_lag)
+    close(best.correlation, curves.gather(-1, best.lag[..., None] + max_lag)[..., 0])
+
+
+def test_the_shortest_of_tied_lags_is_the_strongest():
+    wave = np.tile([0, 1, 0, -1, 0], 9)
+    even = np.tile([1, -2, 2, -2, 1], 9)  # the wave is odd, so opposite lags tie in size
+    lags = signals.strongest_correlation([wave, even, 0 * wave], 4).lag
+    assert lags[0, 1] > 0
+    assert not lags[2].any()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint16])
+@pytest.mark.parametrize(("low", "high"), [(0, 4), (-2, 2), (0, 500)])
+def test_integers_share_as_much_information_as_floats(dtype, low, high):
+    x, y = np.random.default_rng(0).integers(low, high, (2, 3, 300)).astype(dtype)
+    for measure in (signals.mutual_information, signals.transfer_entropy):
+        expected = measure(x * 1.0, y * 1.0)
+        for pair in ((x, y), (x, y.astype(np.float32)), (x[::-1].copy()[::-1], y)):
+            torch.testing.assert_close(measure(*pair), expected)
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        signals.correlation_matrix,
+        signals.mutual_information_matrix,
+        signals.transfer_entropy_matrix,
+        lambda x: signals.strongest_correlation(x, 2),
+    ],
+)
+def test_a_long_record_with_time_first_is_refused(measure):
+    with pytest.raises(ValueError, match=r"100,000 series of only 8 samples.*pass x\.mT"):
+        measure(np.zeros((100_000, 8)))

@@ -87,7 +87,8 @@ def test_hurst_exponent_by_its_definition():
         for n in sizes
     ]
     slope = np.polyfit(np.log(sizes), np.log(ranges), 1)[0]
-    assert signals.hurst_exponent(x, corrected=False).item() == pytest.approx(slope)
+    for given in (x, torch.tensor(x, requires_grad=True)):
+        assert signals.hurst_exponent(given, corrected=False).item() == pytest.approx(slope)
     for n in (4, 8, 100):  # Anis and Lloyd's sum
         total = sum(math.sqrt((n - k) / k) for k in range(1, n))
         exact = total * math.gamma((n - 1) / 2) / math.gamma(n / 2) / math.sqrt(math.pi)

@@ -41,7 +41,7 @@ CALLS = {
     "signals.entropy/tsallis": differentiable(
         signals.entropy, kind="tsallis", order=2, normalize=True
     ),
-    "signals.histogram_entropy": hard(signals.histogram_entropy, visits=2),
+    "signals.histogram_entropy": hard(signals.histogram_entropy),
     "signals.threshold_words": hard(signals.threshold_words, visits=2, thresholds=[0.3, 0.6]),
     "signals.quantile_symbols": hard(signals.quantile_symbols, bins=4),
     "signals.symbol_counts": hard(lambda x: signals.symbol_counts((3 * x).long(), 3)),

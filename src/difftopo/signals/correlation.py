@@ -4,10 +4,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from difftopo._runtime.arguments import TensorLike, integer, result_dtype, widened
-from difftopo.signals.products import circular_sums, lagged_products
-from difftopo.signals.series import as_pair, as_series, finite, in_blocks, standardized
+from difftopo._runtime.arguments import TensorLike, as_dtype, integer, result_dtype, widened
+from difftopo._runtime.operators import is_tracked
+from difftopo.signals.products import circular_sums, lagged_products, upper_lagged_products
+from difftopo.signals.series import as_pair, as_series, finite, standardized, transpose_hint
+
+_MOST_SHORT_SERIES = 30_000  # their matrix takes 7 GB
+_SHORT = 100  # series for each sample
+_TIE = 256  # roundings
 
 
 class Alignment(NamedTuple):
@@ -58,7 +64,8 @@ def autocorrelation(x: TensorLike, max_lag: int | None = None, *, unbiased: bool
     series = as_series(x, samples=max(2, lag + 1), purpose=f"a correlation at lag {lag}")
     lag = series.shape[-1] - 1 if max_lag is None else lag
     scores = _scores(series, "x")
-    return _averaged(circular_sums(scores, scores, lag)[..., : lag + 1], series, 0, unbiased)
+    sums = circular_sums(scores, scores, lag)[..., : lag + 1].contiguous()
+    return _averaged(sums, series, 0, unbiased)
 
 
 def correlation_matrix(x: TensorLike, *, lag: int = 0) -> Tensor:
@@ -77,8 +84,8 @@ def correlation_matrix(x: TensorLike, *, lag: int = 0) -> Tensor:
                 [-0.8000,  1.0000]], dtype=torch.float64)
     """
     lag = integer(lag, "lag", minimum=0)
-    series = many_series(x, max(2, lag + 1), f"a correlation at lag {lag}")
-    return _matrix(_scores(series, "x"), lag).to(result_dtype(series))
+    series = all_pairs_of(x, max(2, lag + 1), f"a correlation at lag {lag}")
+    return _averaged(lagged_products(_scores(series, "x"), lag), series)
 
 
 def strongest_correlation(x: TensorLike, max_lag: int) -> Alignment:
@@ -98,18 +105,39 @@ def strongest_correlation(x: TensorLike, max_lag: int) -> Alignment:
                 [-2,  0]])
     """
     max_lag = integer(max_lag, "max_lag", minimum=0)
-    series = many_series(x, max(2, max_lag + 1), f"a correlation at lag {max_lag}")
-    scores = _scores(series, "x")
-    best = _matrix(scores, 0)
-    lags = torch.zeros_like(best, dtype=torch.int64)
-    for lag in range(1, max_lag + 1):
-        later = _matrix(scores, lag)
-        for signed, found in ((lag, later), (-lag, later.mT)):
-            stronger = found.abs() > best.abs()
-            best, lags = found.where(stronger, best), lags.masked_fill(stronger, signed)
-    # Opposite lags can tie, and the two triangles must then break the tie alike.
-    best, lags = best.triu() + best.triu(1).mT, lags.triu(1) - lags.triu(1).mT
-    return Alignment(best.to(result_dtype(series)), lags)
+    series = all_pairs_of(x, max(2, max_lag + 1), f"a correlation at lag {max_lag}")
+    scores, n = _scores(series, "x"), series.shape[-2]
+    if scores.numel() == 0:  # which torch's FFT refuses
+        nothing = _averaged(scores @ scores.mT, series)
+        return Alignment(nothing, nothing.long())
+    lags = torch.arange(-max_lag, max_lag + 1, device=series.device)
+    # Of lags that tie but for rounding the shortest wins, and then the positive one.
+    ranks = (2 * lags.abs() - (lags > 0).long()).to(scores.dtype)
+    handicaps = (
+        ranks / (2 * max_lag + 1) * (_TIE * torch.finfo(scores.dtype).eps * scores.shape[-1])
+    )
+    strongest, places = [], []
+    for sums in upper_lagged_products(scores, max_lag):
+        place = (sums.detach().abs() - handicaps).max(-1, keepdim=True).indices
+        strongest.append(pad(sums.gather(-1, place)[..., 0], (n - sums.shape[-2], 0)))
+        places.append(pad(place[..., 0], (n - sums.shape[-2], 0)))
+    best, lag = torch.cat(strongest, -2), (torch.cat(places, -2) - max_lag).triu(1)
+    return Alignment(_averaged(best.triu() + best.triu(1).mT, series), lag - lag.mT)
+
+
+def all_pairs_of(x: TensorLike, samples: int, purpose: str) -> Tensor:
+    """`many_series`, unless it is surely the wrong way round and its pairs would fill the memory.
+
+    More series than samples is no fault by itself: genes and voxels come so.
+    """
+    series = many_series(x, samples, purpose)
+    n, length = series.shape[-2:]
+    if n > _MOST_SHORT_SERIES and n > _SHORT * length:
+        raise ValueError(
+            f"x has {n:,} series of only {length:,} samples, above the limit of "
+            f"{_MOST_SHORT_SERIES:,} for series so short" + transpose_hint(series, "x")
+        )
+    return series
 
 
 def many_series(x: TensorLike, samples: int, purpose: str) -> Tensor:
@@ -120,21 +148,15 @@ def many_series(x: TensorLike, samples: int, purpose: str) -> Tensor:
 
 
 def _scores(series: Tensor, name: str) -> Tensor:
-    return in_blocks(standardized, finite(widened(series), name))
+    return standardized(finite(widened(series), name))
 
 
-def _averaged(sums: Tensor, series: Tensor, first_lag: int, unbiased: bool) -> Tensor:
+def _averaged(sums: Tensor, series: Tensor, first_lag: int = 0, unbiased: bool = False) -> Tensor:
+    """It may overwrite `sums`."""
     samples = series.shape[-1]
     if unbiased:
         lags = torch.arange(first_lag, first_lag + sums.shape[-1], device=sums.device)
         return (sums / (samples - lags.abs())).to(result_dtype(series))
-    return _within_one(sums / samples).to(result_dtype(series))
-
-
-def _matrix(scores: Tensor, lag: int) -> Tensor:
-    return _within_one(lagged_products(scores, lag).div_(scores.shape[-1]))
-
-
-def _within_one(correlations: Tensor) -> Tensor:
-    """Only rounding takes a correlation past 1, where its derivative is 0 anyway."""
-    return correlations.clamp(-1, 1)
+    # Only rounding takes a correlation past 1, where its derivative is 0 anyway.
+    found = (sums / samples).clamp(-1, 1) if is_tracked(sums) else sums.div_(samples).clamp_(-1, 1)
+    return as_dtype(found, result_dtype(series))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import TensorLike, as_floats, choice, number, result_dtype, widened
 from difftopo._runtime.checks import require
+from difftopo.signals.series import in_blocks
 
 
 def entropy(
@@ -39,7 +40,7 @@ def entropy(
     if given.ndim == 0 or given.shape[-1] == 0:
         raise ValueError(f"weights must be (..., outcomes), got shape {tuple(given.shape)}")
 
-    value = _renyi(_shares(widened(given)), order).clamp(min=0)
+    value = in_blocks(lambda block: _renyi(_shares(widened(block)), order), given).clamp(min=0)
     largest = math.log(given.shape[-1])
     if kind == "tsallis" and order != 1:
         value = torch.expm1((1 - order) * value) / (1 - order)
@@ -62,8 +63,8 @@ def _shares(weights: Tensor) -> Tensor:
         }
     )
     empty = most == 0
-    first = torch.arange(weights.shape[-1], device=weights.device) == 0
-    scaled = (weights / (most + empty * valid)).masked_fill(empty & first, 1)
+    scaled = weights / (most + empty * valid)
+    scaled[..., :1] += empty
     return scaled / scaled.sum(-1, keepdim=True)
 
 
@@ -71,10 +72,10 @@ def _renyi(shares: Tensor, order: float) -> Tensor:
     if order == math.inf:
         return -shares.amax(-1).log()
     # The derivative of the logarithm overflows at a subnormal share, as a softmax may give.
-    absent = shares < torch.finfo(shares.dtype).tiny
-    logs = shares.masked_fill(absent, 1).log()
+    least = torch.finfo(shares.dtype).tiny
+    logs = torch.threshold(shares, least, 1).log()
     if order == 1:
         return -(shares * logs).sum(-1)
     if abs(order - 1) < 0.1:  # the sum of powers is then near 1, and its logarithm loses digits
         return (shares * torch.expm1((order - 1) * logs)).sum(-1).log1p() / (1 - order)
-    return (order * logs).masked_fill(absent, -math.inf).logsumexp(-1) / (1 - order)
+    return (order * logs).masked_fill(shares <= least, -math.inf).logsumexp(-1) / (1 - order)

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import TensorLike, integer, result_dtype, widened
-from difftopo._runtime.operators import is_tracked
-from difftopo.signals.series import as_series, centred, finite, in_blocks
+from difftopo._runtime.operators import is_plain
+from difftopo.signals.kernels.moments import fill_mean_ranges
+from difftopo.signals.series import as_series, centred, finite, host_rows, in_blocks
 
 
 def hurst_exponent(x: TensorLike, *, shortest: int = 8, corrected: bool = True) -> Tensor:
@@ -39,24 +41,30 @@ def hurst_exponent(x: TensorLike, *, shortest: int = 8, corrected: bool = True) 
 
     def exponents(block: Tensor) -> Tensor:
         values, _ = centred(widened(block))
-        ratios = [_mean_range(values, size) / e for size, e in zip(sizes, expected, strict=True)]
-        return 0.5 + _slope(torch.stack(ratios, -1))
+        return 0.5 + _slope(_mean_ranges(values, sizes) / values.new_tensor(expected))
 
     return in_blocks(exponents, series).to(result_dtype(series))
 
 
-def _mean_range(values: Tensor, size: int) -> Tensor:
-    """Over the windows of this size that are not flat; 0 if all are."""
+def _mean_ranges(values: Tensor, sizes: list[int]) -> Tensor:
+    """`(..., sizes)`: over the windows of each size that are not flat; 0 if all are."""
+    least = torch.finfo(values.dtype).tiny ** 0.5  # sum of squares
+    if not is_plain(values):
+        return torch.stack([_mean_range(values, size, least) for size in sizes], -1)
+    rows = host_rows(values)
+    found = np.empty((len(rows), len(sizes)), rows.dtype)
+    fill_mean_ranges(rows, np.array(sizes), least, found)
+    return torch.from_numpy(found.reshape(*values.shape[:-1], len(sizes)))
+
+
+def _mean_range(values: Tensor, size: int, least: float) -> Tensor:
     count = values.shape[-1] // size
     windows = values[..., : count * size].unflatten(-1, (count, size))
     windows = windows - windows[..., :1].detach()  # a flat window then gives exact zeros
     windows = windows - windows.mean(-1, keepdim=True)
     sums = windows.cumsum(-1)
-    if is_tracked(windows):  # the norm has no second derivative at 0
-        squares = windows.square().sum(-1)
-    else:
-        squares = torch.linalg.vector_norm(windows, dim=-1).square()
-    flat = squares < torch.finfo(values.dtype).tiny ** 0.5
+    squares = windows.square().sum(-1)
+    flat = squares < least
     ranges = (sums.amax(-1) - sums.amin(-1)) * (squares.masked_fill(flat, 1) / size).rsqrt()
     return ranges.masked_fill(flat, 0).sum(-1) / (~flat).sum(-1).clamp(min=1)
 

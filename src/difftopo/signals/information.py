@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, integer, result_dtype, widened
+from difftopo._runtime.arguments import TensorLike, integer, result_dtype
 from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator
-from difftopo.signals.correlation import many_series
+from difftopo.signals.correlation import all_pairs_of
 from difftopo.signals.kernels.information import quantiles, shared_information
-from difftopo.signals.series import as_pair
+from difftopo.signals.series import as_pair, as_rows, as_symbols
 
 _MOST_CELLS = 2**22  # in a table of joint counts
 
@@ -110,45 +110,53 @@ def _of_pair(
     x: TensorLike, y: TensorLike, names: tuple[str, str], bins: int, lag: int, memory: int
 ) -> Tensor:
     reach = max(lag, memory)
-    first, second = as_pair(x, y, names, samples=reach + 2, purpose=f"looking {reach} back")
-    pairs = torch.stack(torch.broadcast_tensors(first.detach(), second.detach()), -2)
-    return _information(pairs, bins, lag, memory, " ".join(names))[..., 0, 0]
+    purpose = f"looking {reach} back"
+    pair = as_pair(x, y, names, samples=reach + 2, purpose=purpose, read=as_symbols)
+    sources, targets = (series[..., None, :] for series in torch.broadcast_tensors(*pair))
+    return _information(sources, targets, bins, lag, memory, " ".join(names))[..., 0, 0]
 
 
 def _of_all_pairs(x: TensorLike, bins: int, lag: int, memory: int) -> Tensor:
     reach = max(lag, memory)
-    return _information(many_series(x, reach + 2, f"looking {reach} back"), bins, lag, memory, "")
+    series = all_pairs_of(x, reach + 2, f"looking {reach} back")
+    return _information(series, None, bins, lag, memory, "x")
 
 
-def _information(series: Tensor, bins: int, lag: int, memory: int, pair: str) -> Tensor:
-    groups = widened(series.detach()).reshape(math.prod(series.shape[:-2]), *series.shape[-2:])
-    (found,) = _count(groups, bins, lag, memory, pair)
-    return found.reshape(series.shape[:-2] + found.shape[1:]).to(result_dtype(series))
+def _information(sources: Tensor, targets: Tensor | None, *options: int | str) -> Tensor:
+    shape = (math.prod(sources.shape[:-2]), *sources.shape[-2:])
+    groups = (x if x is None else as_rows(x).reshape(shape) for x in (sources, targets))
+    (found,) = _count(*groups, *options)
+    found = found.reshape(sources.shape[:-2] + found.shape[1:])
+    return found.to(result_dtype(sources)) if sources.is_floating_point() else found
 
 
-def _compute(groups: Array, bins: int, lag: int, memory: int, pair: str) -> list[Array]:
-    """Between all series of each group; or, given their two names, from the first to the second."""
-    if pair:
-        sources, targets = (
-            quantiles(np.ascontiguousarray(groups[:, k]), bins, name)[:, None]
-            for k, name in enumerate(pair.split())
-        )
-    else:
-        rows = groups.reshape(-1, groups.shape[-1])
-        sources = targets = quantiles(rows, bins).reshape(groups.shape)
-    symmetric = not pair and lag == 0
-    found = shared_information(sources, targets, bins, lag, memory, symmetric)
-    return [np.ascontiguousarray(found, groups.dtype)]
+def _compute(
+    sources: Array, targets: Array | None, bins: int, lag: int, memory: int, names: str
+) -> list[Array]:
+    """From each source of a group to each target, which for None are the sources themselves."""
+    given = zip((sources, targets), names.split(), strict=False)
+    symbols = [_symbols(groups, bins, name) for groups, name in given if groups is not None]
+    symmetric = targets is None and lag == 0
+    found = shared_information(symbols[0], symbols[-1], bins, lag, memory, symmetric)
+    return [np.ascontiguousarray(found, np.promote_types(sources.dtype, np.float32))]
 
 
-def _describe(groups: Tensor, bins: int, lag: int, memory: int, pair: str) -> list[Tensor]:
-    size = 1 if pair else groups.shape[1]
-    return [groups.new_empty(groups.shape[0], size, size)]
+def _symbols(groups: Array, bins: int, name: str) -> Array:
+    if groups.dtype.kind == "i" and groups.min(initial=0) >= 0 and groups.max(initial=0) < bins:
+        return groups.astype(np.int32, copy=False)  # they are symbols already
+    rows = groups.reshape(-1, groups.shape[-1])
+    floats = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+    return quantiles(floats, bins, name).reshape(groups.shape)
+
+
+def _describe(sources: Tensor, *_: object) -> list[Tensor]:
+    dtype = sources.dtype if sources.is_floating_point() else torch.float64
+    return [sources.new_empty(*sources.shape[:2], sources.shape[1], dtype=dtype)]
 
 
 _count = host_operator(
     "shared_information",
-    "Tensor groups, int bins, int lag, int memory, str pair",
+    "Tensor sources, Tensor? targets, int bins, int lag, int memory, str names",
     compute=_compute,
     describe=_describe,
 )

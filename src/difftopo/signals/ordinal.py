@@ -5,11 +5,10 @@ import math
 import warnings
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, integer, result_dtype
+from difftopo._runtime.arguments import TensorLike, as_dtype, integer, result_dtype
 from difftopo._runtime.jit import Array
 from difftopo.signals.embedding import embeddable, vector_count
 from difftopo.signals.kernels.patterns import pattern_codes, pattern_counts, pattern_entropies
@@ -92,7 +91,8 @@ def permutation_entropy(
             + transpose_hint(series, "x"),
             stacklevel=2,
         )
-    return _entropies(series, dimension, delay, stride, bool(normalize)).to(result_dtype(series))
+    entropies = _entropies(series, dimension, delay, stride, bool(normalize))
+    return as_dtype(entropies, result_dtype(series))
 
 
 def pattern_ranks(dimension: int) -> Tensor:
@@ -129,15 +129,6 @@ def at_most(dimension: int, largest: int) -> int:
     return dimension
 
 
-def _entropy_of_rows(
-    rows: Array, dimension: int, delay: int, stride: int, normalize: bool
-) -> Array:
-    found = pattern_entropies(rows, dimension, delay, stride)
-    if normalize:
-        found = np.minimum(found / math.log(math.factorial(dimension)), 1)
-    return found.astype(rows.dtype, copy=False)
-
-
 def _stage(
     name: str, compute: Callable[..., Array], describe: Callable[..., Tensor], more: str = ""
 ) -> Callable[..., Tensor]:
@@ -170,7 +161,7 @@ ordinal_counts = _stage(
 )
 _entropies = _stage(
     "permutation_entropy",
-    _entropy_of_rows,
+    pattern_entropies,
     lambda rows, *_: rows.new_empty(rows.shape[0]),
     ", bool normalize",
 )

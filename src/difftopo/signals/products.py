@@ -4,17 +4,21 @@ Where no derivative is wanted on the CPU they run in scipy and NumPy. torch plan
 and has no product that uses symmetry; either can double the time.
 """
 
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import without_autocast
 from difftopo._runtime.operators import is_plain
+from difftopo.signals.series import windows
 
 _CACHED = 2**16  # samples
+_MOST_HELD, _FEWEST_ROWS = 2**19, 4  # lagged products at a time
 
 
 def quadrature(series: Tensor) -> Tensor:
@@ -59,6 +63,27 @@ def lagged_products(series: Tensor, lag: int) -> Tensor:
     if lag == 0 and isinstance(sums, Tensor):
         return (sums + sums.mT) / 2
     return torch.as_tensor(sums)
+
+
+def upper_lagged_products(series: Tensor, max_lag: int) -> Iterator[Tensor]:
+    """`lagged_products` at all lags from `-max_lag` on, a few rows at a time.
+
+    Each is `(..., rows, columns, lags)`, with the columns from its first row on. The series are cut
+    into short pieces, so that all lags take one matrix product for each of a few frequencies.
+    """
+    n, samples = series.shape[-2:]
+    size = smooth_size(min(4 * max_lag + 1, samples) + 2 * max_lag)
+    step = size - 2 * max_lag
+    padded = pad(series, (max_lag, -samples % step + max_lag))
+    pieces = windows(padded, size, step)
+    wide, narrow = (
+        torch.fft.rfft(x, size).movedim(-1, -3).contiguous()
+        for x in (pieces, pieces[..., max_lag : max_lag + step])
+    )
+    rows = max(_FEWEST_ROWS, _MOST_HELD // (size * series.shape[:-1].numel()))
+    for start in range(0, n, rows):
+        spectra = narrow[..., start : start + rows, :].conj() @ wide[..., start:, :].mT
+        yield torch.fft.irfft(spectra.movedim(-3, -1), size)[..., : 2 * max_lag + 1]
 
 
 def _quarter_turned(values: Any, fft: ModuleType, options: dict[str, int]) -> Any:

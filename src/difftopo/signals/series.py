@@ -8,13 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, integer, result_dtype, widened
+from difftopo._runtime.arguments import (
+    TensorLike,
+    as_dtype,
+    as_floats,
+    integer,
+    result_dtype,
+    widened,
+)
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator, is_plain, is_transformed
+from difftopo.signals.kernels.moments import centre, fill_running_means
 
 # The samples worked on at a time: what stays in a CPU's cache, and what keeps a GPU busy.
 _HOST_BLOCK, _DEVICE_BLOCK = 2**17, 2**24
+_INTEGERS = {np.dtype(np.int32): torch.int32, np.dtype(np.int64): torch.int64}
 
 
 def windows(x: TensorLike, size: int, stride: int = 1) -> Tensor:
@@ -62,11 +71,18 @@ def moving_average(x: TensorLike, window: int) -> Tensor:
         tensor([1., 3., 8.], dtype=torch.float64)
     """
     window = integer(window, "window", minimum=1)
-    series = finite(as_series(x, samples=window, purpose="a window"))
-    return running_mean(widened(series), window).to(result_dtype(series))
+    series = as_series(x, samples=window, purpose="a window")
+    means = running_mean(widened(series), window)
+    covering = torch.cat([means[..., ::window], means[..., -1:]], -1)  # they hold every sample
+    return as_dtype(finite(means, witnesses=covering), result_dtype(series))
 
 
 def running_mean(series: Tensor, size: int) -> Tensor:
+    if is_plain(series):
+        rows = host_rows(series)
+        means = np.empty((len(rows), rows.shape[1] - size + 1), rows.dtype)
+        fill_running_means(rows, size, means)
+        return torch.from_numpy(means.reshape(*series.shape[:-1], means.shape[1]))
     # A window is the end of one block and the start of the next. Differences of one running sum
     # would lose digits along the series.
     samples = series.shape[-1]
@@ -85,6 +101,16 @@ def as_series(x: Any, name: str = "x", *, samples: int = 1, purpose: str = "a se
     return series
 
 
+def as_symbols(x: Any, name: str = "x", *, samples: int = 1, purpose: str = "a series") -> Tensor:
+    """As `as_series` and detached, but int32 and int64 are kept: to count them is quicker."""
+    if not torch.compiler.is_compiling() and type(x) is np.ndarray and x.dtype in _INTEGERS:
+        x = torch.from_numpy(x) if x.flags.carray and min(x.strides, default=0) > 0 else x
+    if not (isinstance(x, Tensor) and x.dtype in _INTEGERS.values() and x.layout == torch.strided):
+        return as_series(x, name, samples=samples, purpose=purpose).detach()
+    check_length(x, name, samples, purpose)
+    return x
+
+
 def check_time_is_last(x: Any, name: str) -> None:
     """Refuse a table whose series run down its rows, as pandas keeps them."""
     if hasattr(x, "columns") and x.shape[0] > x.shape[1]:
@@ -95,17 +121,24 @@ def check_time_is_last(x: Any, name: str) -> None:
 
 
 def as_pair(
-    x: Any, y: Any, names: tuple[str, str] = ("x", "y"), *, samples: int, purpose: str
+    x: Any,
+    y: Any,
+    names: tuple[str, str] = ("x", "y"),
+    *,
+    samples: int,
+    purpose: str,
+    read: Callable[..., Tensor] = as_series,
 ) -> tuple[Tensor, Tensor]:
     """Two series of one length and dtype, whose batch axes broadcast."""
-    first = as_series(x, names[0], samples=samples, purpose=purpose)
-    second = as_series(y, names[1], samples=samples, purpose=purpose)
+    first = read(x, names[0], samples=samples, purpose=purpose)
+    second = read(y, names[1], samples=samples, purpose=purpose)
     if first.shape[-1] != second.shape[-1] or not broadcasts(first.shape, second.shape):
         raise ValueError(
             f"{names[0]} and {names[1]} must have one length and batch axes that broadcast, "
             f"got shapes {tuple(first.shape)} and {tuple(second.shape)}"
         )
-    dtype = torch.promote_types(first.dtype, second.dtype)
+    alike = first.is_floating_point() == second.is_floating_point()
+    dtype = torch.promote_types(first.dtype, second.dtype) if alike else torch.float64
     device = first.device if isinstance(x, Tensor) else second.device
     return first.to(device, dtype), second.to(device, dtype)
 
@@ -129,9 +162,10 @@ def transpose_hint(series: Tensor, name: str) -> str:
     return f"; if time is not the last axis, pass {name}.mT" if tall else ""
 
 
-def finite(series: Tensor, name: str = "x") -> Tensor:
-    """`series`, unless it holds NaN or infinite values."""
-    if not is_transformed() and math.isfinite(series.detach().sum(dtype=wide_dtype(series))):
+def finite(series: Tensor, name: str = "x", *, witnesses: Tensor | None = None) -> Tensor:
+    """`series`, unless it holds NaN or infinite values, in which case so would its `witnesses`."""
+    read = series if witnesses is None else witnesses
+    if not is_transformed() and math.isfinite(read.detach().sum(dtype=wide_dtype(read))):
         return series
     valid = require({f"{name} contains NaN or infinite values": series.isfinite().all()})
     return series * valid
@@ -142,10 +176,21 @@ def centred(series: Tensor) -> tuple[Tensor, Tensor]:
 
     A constant series gives exact zeros.
     """
+    if is_plain(series):
+        return _centred_on_host(series, False)
     halved = torch.add(series[..., :1].detach() / -2, series, alpha=0.5)  # cannot overflow
     unit = unit_of(halved)
     scaled = halved.div_(unit)
     return scaled.sub_(scaled.mean(-1, keepdim=True)), 2 * unit
+
+
+def _centred_on_host(series: Tensor, scores: bool) -> tuple[Tensor, Tensor]:
+    rows, shape = host_rows(series), series.shape
+    departures, units = np.empty_like(rows), np.empty(len(rows), rows.dtype)
+    centre(rows, scores, departures, units)
+    return torch.from_numpy(departures.reshape(shape)), torch.from_numpy(
+        units.reshape(*shape[:-1], 1)
+    )
 
 
 def unit_of(series: Tensor) -> Tensor:
@@ -157,6 +202,8 @@ def unit_of(series: Tensor) -> Tensor:
 
 def standardized(series: Tensor) -> Tensor:
     """With mean 0 and variance 1; a constant series gives zeros."""
+    if is_plain(series):
+        return _centred_on_host(series, True)[0]
     departures, _ = centred(series)
     variance = departures.square().mean(-1, keepdim=True)
     return departures * variance.masked_fill(variance == 0, 1).rsqrt()
@@ -177,7 +224,17 @@ def wide_dtype(series: Tensor) -> torch.dtype:
 
 def as_rows(series: Tensor) -> Tensor:
     """`(batch, samples)`, detached and in at least float32: what a kernel is given."""
-    return widened(series.detach()).reshape(math.prod(series.shape[:-1]), series.shape[-1])
+    return _readable(series.detach()).reshape(math.prod(series.shape[:-1]), series.shape[-1])
+
+
+def host_rows(series: Tensor) -> Array:
+    """`as_rows` of a tensor that `is_plain`, as a contiguous array."""
+    values = np.ascontiguousarray(_readable(series).numpy(force=True))
+    return values.reshape(-1, values.shape[-1])
+
+
+def _readable(series: Tensor) -> Tensor:
+    return widened(series) if series.is_floating_point() else series
 
 
 def series_operator(
@@ -196,9 +253,8 @@ def series_operator(
             (found,) = operator(as_rows(series), *options)
             return found.reshape(series.shape[:-1] + found.shape[1:])
         # On a short series, the way through the operator takes longer than the kernel.
-        values = np.ascontiguousarray(widened(series).numpy(force=True))
-        array = compute(values.reshape(-1, values.shape[-1]), *options)
-        return torch.from_numpy(array.reshape(values.shape[:-1] + array.shape[1:]))
+        array = compute(host_rows(series), *options)
+        return torch.from_numpy(array.reshape(series.shape[:-1] + array.shape[1:]))
 
     return on_series
 

@@ -13,7 +13,6 @@ from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.signals.ordinal import LARGEST_LISTED, at_most, ordinal_patterns
 from difftopo.signals.series import as_rows, as_series
-from difftopo.signals.symbols import tally
 
 
 def spike_intervals(x: TensorLike, threshold: float, *, reset: float | None = None) -> Tensor:
@@ -58,7 +57,8 @@ def spike_pattern_counts(
     intervals, present = _intervals(series.detach(), threshold, reset)
     patterns = ordinal_patterns(pad(intervals, (0, dimension)), dimension)
     whole = pad(present, (0, dimension))[..., dimension - 1 :]
-    return tally(patterns, math.factorial(dimension), whole)
+    counts = patterns.new_zeros(*patterns.shape[:-1], math.factorial(dimension))
+    return counts.scatter_add(-1, patterns, whole.long())
 
 
 def _intervals(series: Tensor, threshold: float, reset: float | None) -> tuple[Tensor, Tensor]:

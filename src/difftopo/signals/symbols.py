@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, integer, result_dtype, widened
-from difftopo._runtime.checks import require
-from difftopo._runtime.operators import host_operator
+from difftopo._runtime.arguments import TensorLike, as_floats, integer, result_dtype
+from difftopo._runtime.jit import Array
 from difftopo.signals.embedding import delayed_copies
-from difftopo.signals.entropies import entropy
+from difftopo.signals.kernels.counts import count_symbols, entropies_of, histograms
 from difftopo.signals.kernels.information import quantiles
-from difftopo.signals.series import as_rows, as_series, broadcasts, finite
+from difftopo.signals.series import as_series, as_symbols, broadcasts, finite, series_operator
 
 _MOST_BINS = 2048
 _MOST_COUNTED = 2**24
@@ -90,7 +89,7 @@ def quantile_symbols(x: TensorLike, bins: int) -> Tensor:
     series, bins = as_series(x), integer(bins, "bins", minimum=2)
     if bins > _MOST_BINS:
         raise ValueError(f"bins must be at most {_MOST_BINS:,}, got {bins}")
-    return _quantiles(as_rows(series), bins)[0].reshape(series.shape)
+    return _quantiles(series, bins)
 
 
 def symbol_counts(symbols: TensorLike, alphabet: int) -> Tensor:
@@ -107,16 +106,10 @@ def symbol_counts(symbols: TensorLike, alphabet: int) -> Tensor:
         >>> symbol_counts([3, 0, 3, 1], 5)
         tensor([1, 1, 0, 2, 0])
     """
-    given, alphabet = (
-        as_series(symbols, "symbols").detach(),
-        integer(alphabet, "alphabet", minimum=1),
-    )
+    given, alphabet = as_symbols(symbols, "symbols"), integer(alphabet, "alphabet", minimum=1)
     if alphabet > _MOST_COUNTED:
         raise ValueError(f"alphabet must be at most {_MOST_COUNTED:,}, got {alphabet}")
-    given = widened(given)
-    known = (given == given.round()) & (given >= 0) & (given < alphabet)
-    valid = require({f"symbols must be whole numbers from 0 to {alphabet - 1}": known.all()})
-    return tally(given.long() * valid, alphabet)
+    return _counts(given, alphabet)
 
 
 def histogram_entropy(x: TensorLike, bins: int = 16, *, normalize: bool = False) -> Tensor:
@@ -137,18 +130,11 @@ def histogram_entropy(x: TensorLike, bins: int = 16, *, normalize: bool = False)
     series, bins = as_series(x), integer(bins, "bins", minimum=1)
     if bins > _MOST_COUNTED:
         raise ValueError(f"bins must be at most {_MOST_COUNTED:,}, got {bins}")
-    values = finite(widened(series.detach())) / 2 ** (2 * bins).bit_length()  # so none overflows
-    heights = values - values.amin(-1, keepdim=True)
-    width = heights.amax(-1, keepdim=True)
-    places = (heights * bins / width.masked_fill(width == 0, 1)).long().clamp(0, bins - 1)
-    found = entropy(tally(places, bins).to(values.dtype), normalize=normalize)
-    return found.to(result_dtype(series))
+    return _histogram_entropies(series, bins, bool(normalize)).to(result_dtype(series))
 
 
-def tally(symbols: Tensor, size: int, counted: Tensor | None = None) -> Tensor:
-    """`(..., size)` counts of the `(..., samples)` symbols, or of those that are `counted`."""
-    ones = symbols.new_ones(()).expand(symbols.shape) if counted is None else counted.long()
-    return symbols.new_zeros(*symbols.shape[:-1], size).scatter_add(-1, symbols, ones)
+def _entropies_of_rows(rows: Array, bins: int, normalize: bool) -> Array:
+    return entropies_of(histograms(rows, bins), bins if normalize else 1, rows.dtype)
 
 
 def _levels(thresholds: TensorLike | None, series: Tensor) -> Tensor:
@@ -168,9 +154,21 @@ def _levels(thresholds: TensorLike | None, series: Tensor) -> Tensor:
     return finite(levels, "thresholds").sort(-1).values
 
 
-_quantiles = host_operator(
+_quantiles = series_operator(
     "quantile_symbols",
-    "Tensor rows, int bins",
-    compute=lambda rows, bins: [quantiles(rows, bins).astype(np.int64)],
-    describe=lambda rows, bins: [rows.new_empty(rows.shape, dtype=torch.int64)],
+    "int bins",
+    lambda rows, bins: quantiles(rows, bins).astype(np.int64),
+    lambda rows, bins: rows.new_empty(rows.shape, dtype=torch.int64),
+)
+_counts = series_operator(
+    "symbol_counts",
+    "int alphabet",
+    count_symbols,
+    lambda rows, alphabet: rows.new_empty(rows.shape[0], alphabet, dtype=torch.int64),
+)
+_histogram_entropies = series_operator(
+    "histogram_entropy",
+    "int bins, bool normalize",
+    _entropies_of_rows,
+    lambda rows, *_: rows.new_empty(rows.shape[0]),
 )

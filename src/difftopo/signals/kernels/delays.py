@@ -45,7 +45,7 @@ def by_permutation_entropy(series: Array, limit: int, decay: int) -> int:
     """
     lags, curve = list(_lags(limit)), []
     for lag in lags:
-        curve.append(pattern_entropies(series[None], 3, lag, 1)[0] / math.log(6))
+        curve.append(pattern_entropies(series[None], 3, lag, 1, True)[0])
         if len(curve) > 2 and curve[-2] > max(0.9, curve[-1]) and min(curve[:-2]) < 0.9:
             return lags[len(curve) - 2]
     heights = np.array(curve)

@@ -105,12 +105,10 @@ def _fill_information(
     words = np.empty(samples - first, np.int32)
     for row in range(start, end):
         item, j = row // targets.shape[1], row % targets.shape[1]
-        for t in range(len(words)):
-            words[t] = 0
         for back in range(memory, -1, -1):
             letters = targets[item, j, first - back :]
             for t in range(len(words)):
-                words[t] = (words[t] + letters[t]) * bins
+                words[t] = (words[t] * (back < memory) + letters[t]) * bins
         for i in range(j + 1 if symmetric else sources.shape[1]):
             if stopped(stop):
                 return

@@ -13,6 +13,7 @@ from difftopo._runtime.arguments import check_finite
 from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import map_chunks
 from difftopo.signals.embedding import vector_count
+from difftopo.signals.kernels.counts import entropies_of
 
 _BLOCK = 1024  # windows numbered at a time, so that their numbers stay in the first cache
 
@@ -31,14 +32,18 @@ def pattern_counts(rows: Array, dimension: int, delay: int, stride: int) -> Arra
     return counts
 
 
-def pattern_entropies(rows: Array, dimension: int, delay: int, stride: int) -> Array:
-    """`(batch,)` in nats."""
-    if math.factorial(dimension) <= 8 * rows.shape[1]:
-        return count_entropies(pattern_counts(rows, dimension, delay, stride))
-    # Most patterns cannot occur, so count only those that do.
-    codes = pattern_codes(rows, dimension, delay, stride)
-    codes.sort()
-    return count_entropies(_run_lengths(codes))
+def pattern_entropies(
+    rows: Array, dimension: int, delay: int, stride: int, normalize: bool = False
+) -> Array:
+    """`(batch,)`, as `permutation_entropy` gives."""
+    possible = math.factorial(dimension)
+    if possible <= 8 * rows.shape[1]:
+        counts = pattern_counts(rows, dimension, delay, stride)
+    else:  # most patterns cannot occur, so count only those that do
+        codes = pattern_codes(rows, dimension, delay, stride)
+        codes.sort()
+        counts = _run_lengths(codes)
+    return entropies_of(counts, possible if normalize else 1, rows.dtype)
 
 
 def _on_threads(
@@ -115,17 +120,3 @@ def _run_lengths(codes: Array) -> Array:
             run += t > 0 and codes[item, t] != codes[item, t - 1]
             lengths[item, run] += 1
     return lengths
-
-
-@kernel
-def count_entropies(counts: Array) -> Array:
-    """Shannon's entropy of each row of counts."""
-    entropies = np.zeros(len(counts))
-    for item in range(len(counts)):
-        total = 0
-        for count in counts[item]:
-            total += count
-        for count in counts[item]:
-            if count > 0:
-                entropies[item] += count / total * math.log(total / count)
-    return entropies
