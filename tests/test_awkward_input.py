@@ -43,7 +43,7 @@ EXCEPTIONS = [
     ),
     (
         "bars that round to zero length are left out",
-        "rips rips/* alpha nn.Rips nn.Alpha nn.Network/diffusion",
+        "rips rips/* shortest_cycles alpha nn.Rips nn.Alpha nn.Network/diffusion",
         "half*differs",
     ),
     (

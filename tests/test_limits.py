@@ -80,10 +80,11 @@ EARLY = {
     "image": (lambda: dt.superlevel(blank_array(*IMAGE, dtype=np.uint8), 2), PIXELS),
     "listed-image": (lambda: dt.sublevel([blank_array(*IMAGE, dtype=np.uint8)], 2), PIXELS),
     "merge-tree": (lambda: dt.merge_tree(blank_array(2**30 + 1, dtype=np.int8)), "1,073,741,824"),
-    "simplices": (lambda: dt.SimplicialComplex([range(25), range(25, 50)]), "50,000,000"),
+    "simplices": (lambda: dt.SimplicialComplex([range(23), range(23, 46)]), "8,695,652"),
+    "wide-simplex": (lambda: dt.SimplicialComplex([range(25)]), "8,000,000 for .* dimension 24"),
     "overlapping-simplices": (
-        lambda: dt.SimplicialComplex([range(k, k + 25) for k in range(3)]),
-        "50,000,000",
+        lambda: dt.SimplicialComplex([range(k, k + 23) for k in range(3)]),
+        "8,695,652",
     ),
 }
 

@@ -33,11 +33,13 @@ from difftopo.persistence.directed.homology import (
 from difftopo.persistence.directed.lengths import directed_distances
 from difftopo.persistence.directed.magnitude import magnitude_homology
 from difftopo.persistence.explicit.complex import SimplicialComplex
+from difftopo.persistence.homology import Homology, integer_homology
 from difftopo.persistence.landmarks import farthest_points
 from difftopo.persistence.level_sets import sublevel, superlevel
 from difftopo.persistence.merge_tree import MergeTree, merge_tree
 from difftopo.persistence.network import network, network_distances
 from difftopo.persistence.rips import rips
+from difftopo.persistence.shortest import shortest_cycles
 from difftopo.persistence.simplicial import lower_star, simplicial
 
 if TYPE_CHECKING:
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BettiMatching",
     "Diagram",
+    "Homology",
     "Matching",
     "MergeTree",
     "SimplicialComplex",
@@ -82,6 +85,7 @@ __all__ = [
     "dynamics",
     "entropic_wasserstein",
     "farthest_points",
+    "integer_homology",
     "lifetime_penalty",
     "lower_star",
     "lyapunov_exponent",
@@ -99,6 +103,7 @@ __all__ = [
     "persistent_entropy",
     "plot",
     "rips",
+    "shortest_cycles",
     "signals",
     "signature_loss",
     "simplicial",

@@ -50,6 +50,19 @@ CALLS = {
     "simplicial": filtration(
         lambda x: dt.simplicial(TRIANGLE, x.cumsum(-1)), (7,), transforms=True
     ),
+    "shortest_cycles": filtration(dt.shortest_cycles, CLOUD),
+    "shortest_cycles/listed": filtration(
+        lambda x, points: dt.shortest_cycles(points, TORUS, x, on_vertices=True, min_lifetime=0.1),
+        (16,),
+        (16, 3),
+    ),
+    "integer_homology": filtration(
+        lambda x: torch.tensor(dt.integer_homology((3 * x + 1).floor().cumsum(-1)).betti),
+        (6, 3),
+        batched=False,
+        gradient=False,
+        on_host=True,
+    ),
     "network": filtration(
         lambda x: dt.network(symmetric(x)), (8, 8), visits=2, gradient=False, transforms=True
     ),

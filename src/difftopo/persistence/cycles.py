@@ -56,9 +56,23 @@ def flag_cycles(graph: Graph, edges: Array, apexes: Array, bars: Bars, stop: Arr
     deaths = np.ascontiguousarray(bars.cells[loops & (death < np.inf), 1, :3])
     fills = np.zeros(len(edges), bool)
     fills[_ranks_around(graph, deaths).max(1)] = True
-    sides = _flag_triangles(graph, edges, apexes, fills, stop).reshape(-1, 3)
+    sides = flag_sides(graph, edges, apexes, fills, fills, stop)
     births = np.ascontiguousarray(bars.cells[loops & (birth < death), 0, :2])
-    return _loop_cycles(graph, edges, sides[np.lexsort(sides.T[1::-1])], births, stop)
+    return _loop_cycles(graph, edges, sides, births, stop)
+
+
+def flag_sides(
+    graph: Graph, edges: Array, apexes: Array, fills: Array, wanted: Array, stop: Array
+) -> Array:
+    """`(triangles, 3)` ranks in order of entry: enough to reduce every edge that is `wanted`."""
+    sides = _flag_triangles(graph, edges, apexes, fills, fills | wanted, stop).reshape(-1, 3)
+    return sides[np.lexsort(sides.T[1::-1])]
+
+
+def reduced_sides(sides: Array, edge_count: int, stop: Array) -> Boundaries:
+    """`sides` has the three ranks of each triangle, in order of entry."""
+    columns = Columns(np.arange(0, sides.size + 1, 3), sides.ravel())
+    return Boundaries(*reduce_columns(columns, edge_count, stop))
 
 
 def listed_cycles(edges: Array, triangles: Array, births: Array, stop: Array) -> Cycles:
@@ -91,9 +105,7 @@ def padded_rows(items: Sequence[Array], blank: Sequence[int] = (-1, -1, -1)) -> 
 
 
 def _loop_cycles(graph: Graph, edges: Array, sides: Array, births: Array, stop: Array) -> Cycles:
-    """`sides` has the three ranks of each triangle, in order of entry."""
-    columns = Columns(np.arange(0, sides.size + 1, 3), sides.ravel())
-    boundaries = Boundaries(*reduce_columns(columns, len(edges), stop))
+    boundaries = reduced_sides(sides, len(edges), stop)
     cycles = cycles_born_at(graph, edges, boundaries, _ranks_around(graph, births)[:, 0], stop)
     return {
         frozenset(ends): np.column_stack([edges[ranks] & 0xFFFFFFFF, edges[ranks] >> 32])
@@ -102,12 +114,15 @@ def _loop_cycles(graph: Graph, edges: Array, sides: Array, births: Array, stop: 
 
 
 @kernel
-def _flag_triangles(graph: Graph, edges: Array, apexes: Array, fills: Array, stop: Array) -> Array:
+def _flag_triangles(
+    graph: Graph, edges: Array, apexes: Array, fills: Array, met: Array, stop: Array
+) -> Array:
     """The triangles that the reduction can meet, end to end, each as three falling ranks.
 
-    An edge that `fills` a loop brings all of its triangles. A side of one brings its first.
+    An edge that `fills` a loop brings all of its triangles. Any other that is `met`, as the sides
+    of those then are, brings its first.
     """
-    sides, end, met = np.empty(3, np.int64), 0, fills.copy()
+    sides, end = np.empty(3, np.int64), 0
     for rank in range(len(edges) - 1, -1, -1):
         if not met[rank] or apexes[rank] < 0 or stopped(stop):
             continue

@@ -16,8 +16,9 @@ from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
 from difftopo.persistence.bars import padded
+from difftopo.persistence.covering import Skeleton, shortest_loops
 from difftopo.persistence.cycles import listed_cycles, padded_cycles
-from difftopo.persistence.explicit.complex import SimplicialComplex, is_simplex_tree
+from difftopo.persistence.explicit.complex import SimplicialComplex, as_complex, is_simplex_tree
 from difftopo.persistence.explicit.pairs import (
     entering,
     first_inversion,
@@ -54,12 +55,7 @@ def simplicial(
         >>> h1.numpy(), h1.birth_cell
         (array([[3., 5.]]), tensor([[1, 2]]))
     """
-    if values is None:
-        if not is_simplex_tree(simplices):
-            raise TypeError("values is needed, unless simplices is a gudhi SimplexTree")
-        entries = list(simplices.get_simplices())
-        simplices, values = [x for x, _ in entries], np.array([value for _, value in entries])
-    return _diagrams(simplices, values, max_dim, cycles, on_vertices=False)
+    return listed_diagrams(*filtered_complex(simplices, values), max_dim, cycles, on_vertices=False)
 
 
 def lower_star(
@@ -83,17 +79,32 @@ def lower_star(
         >>> h0.numpy().tolist(), h1.numpy().tolist()
         ([[1.0, 3.0], [0.0, inf]], [[4.0, inf]])
     """
-    return _diagrams(simplices, values, max_dim, cycles, on_vertices=True)
-
-
-def _diagrams(
-    simplices: Any, values: TensorLike, max_dim: int | None, cycles: bool, *, on_vertices: bool
-) -> tuple[Diagram, ...]:
-    complex_ = (
-        simplices if isinstance(simplices, SimplicialComplex) else SimplicialComplex(simplices)
-    )
-    max_dim = checked_max_dim(complex_.dim if max_dim is None else max_dim, cycles)
     given = as_floats(values, "values")
+    return listed_diagrams(as_complex(simplices), given, max_dim, cycles, on_vertices=True)
+
+
+def filtered_complex(simplices: Any, values: TensorLike | None) -> tuple[SimplicialComplex, Tensor]:
+    """The first two arguments of `simplicial`."""
+    if values is None:
+        if not is_simplex_tree(simplices):
+            raise TypeError("values is needed, unless simplices is a gudhi SimplexTree")
+        entries = list(simplices.get_simplices())
+        simplices, values = [x for x, _ in entries], np.array([value for _, value in entries])
+    return as_complex(simplices), as_floats(values, "values")
+
+
+def listed_diagrams(
+    complex_: SimplicialComplex,
+    given: Tensor,
+    max_dim: int | None,
+    cycles: bool,
+    *,
+    on_vertices: bool,
+    lengths: Tensor | None = None,
+    min_lifetime: float = 0,
+) -> tuple[Diagram, ...]:
+    """With `(batch, edges)` lengths, bars above `min_lifetime` get their shortest cycles."""
+    max_dim = checked_max_dim(complex_.dim if max_dim is None else max_dim, cycles)
     count, needed = (
         (given.shape or (-1,))[-1],
         complex_.vertex_bound if on_vertices else len(complex_.listed),
@@ -106,7 +117,9 @@ def _diagrams(
     batch_shape, dtype = given.shape[:-1], result_dtype(given)
     flat = widened(given).reshape(math.prod(batch_shape), count)
     structure = [complex_.vertices, complex_.faces, complex_.offsets, complex_.listed]
-    chosen = _choose_cells(flat.detach(), structure, on_vertices, max_dim, cycles, dtype)
+    chosen = _choose_cells(
+        flat.detach(), structure, on_vertices, lengths, min_lifetime, max_dim, cycles, dtype
+    )
 
     flat = pad(flat, (1, 0))  # source -1, for no cell, reads the zero in front
 
@@ -122,6 +135,8 @@ def _compute(
     given: Array,
     structure: list[Array],
     on_vertices: bool,
+    lengths: Array | None,
+    min_lifetime: float,
     max_dim: int,
     cycles: bool,
     dtype: torch.dtype,
@@ -137,6 +152,8 @@ def _compute(
     else:
         values[:, listed] = given
         _check_filtration(values, vertices, faces, listed)
+    if lengths is not None and not (np.isfinite(lengths) & (lengths >= 0)).all():
+        raise ValueError("points must give every edge a finite length that is not negative")
 
     def job(start: int, end: int, stop: Array) -> Any:
         if start == end:
@@ -146,12 +163,25 @@ def _compute(
         found = []
         for item in range(start, end if cycles else start):
             edges, triangles = (entering(values[item], offsets, dim)[1] for dim in (1, 2))
-            births = bars.cells[lasting & (bars.item == item), 0, 0]
-            lists = (vertices[edges, :2], vertices[triangles, :3], vertices[births, :2])
-            found.append(listed_cycles(*lists, stop))
+            rows = lasting & (bars.item == item)
+            births = bars.cells[rows, 0, 0]
+            if lengths is None:
+                lists = (vertices[edges, :2], vertices[triangles, :3], vertices[births, :2])
+                found.append(listed_cycles(*lists, stop))
+                continue
+            rank = np.empty(len(vertices), np.int64)
+            rank[edges] = np.arange(len(edges))
+            skeleton = Skeleton(
+                vertices[edges, :2],
+                values[item, edges],
+                lengths[item, edges - offsets[1]],
+                rank[faces[triangles, :3]],
+            )
+            deaths = bars.values[rows, 1]
+            found.append(shortest_loops(skeleton, rank[births], deaths, min_lifetime, stop))
         return [bars], found
 
-    chunks = map_chunks(job, len(values), seconds=3e-7 * values.size)
+    chunks = map_chunks(job, len(values), seconds=(3e-7 if lengths is None else 1e-4) * values.size)
     arrays = padded(
         [t for tables, _ in chunks for t in tables], len(values), [1] * (max_dim + 1), dtype
     )
@@ -196,7 +226,7 @@ def _check_filtration(values: Array, vertices: Array, faces: Array, listed: Arra
 
 _choose_cells = host_operator(
     "simplicial",
-    "Tensor values, Tensor[] structure, bool on_vertices, "
+    "Tensor values, Tensor[] structure, bool on_vertices, Tensor? lengths, float min_lifetime, "
     "int max_dim, bool cycles, ScalarType dtype",
     compute=_compute,
     describe=partial(describe_simplices, extra=1),

@@ -10,14 +10,15 @@ from torch import Tensor
 from difftopo._runtime.arguments import check_limit
 from difftopo._runtime.jit import Array
 
-_MOST_SIMPLICES = 50_000_000
+_MOST_SIMPLICES = 50_000_000  # up to tetrahedra; wider rows get the same memory
 
 
 class SimplicialComplex:
     """The given simplices and all their faces.
 
     `simplicial` and `lower_star` build one from whatever they are given. Building it beforehand
-    saves that work in a loop, and is needed under `torch.compile`.
+    saves that work in a loop, and is needed under `torch.compile`. Each simplex takes 16 (dim + 1)
+    bytes. The limit is 50 million of them, and 200 million / (dim + 1) above dimension 3.
 
     Args:
         simplices: Lists of vertices, which are integers from 0 up; or an `(m, k)` array of them,
@@ -39,9 +40,10 @@ class SimplicialComplex:
 
     def __init__(self, simplices: Any) -> None:
         groups = _by_size(simplices)
-        if sum(len(rows) << size for size, (rows, _) in groups.items()) > _MOST_SIMPLICES:
-            _check_size(_fewest_faces([groups[size][0] for size in sorted(groups, reverse=True)]))
         width = max(groups, default=1)
+        if sum(len(rows) << size for size, (rows, _) in groups.items()) > _most_simplices(width):
+            blocks = [groups[size][0] for size in sorted(groups, reverse=True)]
+            _check_size(_fewest_faces(blocks), width)
         levels, faces = [], []
         listed = np.empty((2, sum(len(places) for _, places in groups.values())), np.int64)
         needed = np.empty((0, width), np.int64)
@@ -51,7 +53,7 @@ class SimplicialComplex:
             faces.append(index[: len(needed)].reshape(size + 1, -1).T)
             listed[0, places], listed[1, places] = size - 1, index[len(needed) :]
             levels.append(level)
-            _check_size(sum(map(len, levels)))
+            _check_size(sum(map(len, levels)), width)
             needed = np.concatenate([np.delete(level, k, 1) for k in range(size)])
 
         offsets = np.cumsum([0, *map(len, reversed(levels))])
@@ -69,6 +71,10 @@ class SimplicialComplex:
 
     def __repr__(self) -> str:
         return f"SimplicialComplex(simplices by dimension: {self.offsets.diff().tolist()})"
+
+
+def as_complex(simplices: Any) -> SimplicialComplex:
+    return simplices if isinstance(simplices, SimplicialComplex) else SimplicialComplex(simplices)
 
 
 def is_simplex_tree(value: Any) -> bool:
@@ -114,7 +120,7 @@ def _checked(block: Array) -> Array:
         or not ((block >= 0) & (block < 2**31) & (block % 1 == 0)).all()
     ):
         raise ValueError("simplices must name their vertices by integers from 0 up")
-    _check_size(2 ** block.shape[1] - 1)
+    _check_size(2 ** block.shape[1] - 1, block.shape[1])
     block = np.sort(block.astype(np.int64), axis=1)
     if (repeats := (block[:, 1:] == block[:, :-1]).any(1)).any():
         raise ValueError(f"simplices has {block[repeats][0].tolist()}, which repeats a vertex")
@@ -133,11 +139,20 @@ def _fewest_faces(blocks: list[Array]) -> int:
     return count
 
 
-def _check_size(count: int) -> None:
-    remedy = (
-        "list only the dimensions that you need, or give a flag complex to rips as a sparse matrix"
+def _most_simplices(width: int) -> int:
+    return 4 * _MOST_SIMPLICES // max(width, 4)
+
+
+def _check_size(count: int, width: int) -> None:
+    check_limit(
+        "simplices",
+        count,
+        "faces or more",
+        most=_most_simplices(width),
+        purpose=f"a complex of dimension {width - 1}",
+        remedy="list only the dimensions that you need, "
+        "or give a flag complex to rips as a sparse matrix",
     )
-    check_limit("simplices", count, "faces or more", most=_MOST_SIMPLICES, remedy=remedy)
 
 
 def _distinct_rows(rows: Array) -> tuple[Array, Array]:

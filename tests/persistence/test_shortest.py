@@ -1,0 +1,150 @@
+import itertools
+import re
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+import difftopo as dt
+from difftopo.persistence import covering
+from tests.oracles import INF, assert_bars, assert_cycles, flag_tree, random_tensor
+from tests.persistence.complex_oracles import listed_tree, torus
+
+seeds = st.integers(0, 2**32)
+
+
+def length_of(h1, bar, matrix):
+    return matrix[*h1.cycle(bar).numpy().T].sum()
+
+
+def assert_shortest(h1, tree, matrix, order):
+    """Against every cycle of the edges up to the birth edge, which `order` sorts on a tie."""
+    assert_cycles(h1, tree)
+    value = {tuple(simplex): entry for simplex, entry in tree.get_filtration()}
+    edges = sorted((s for s in value if len(s) == 2), key=lambda s: (value[s], order(s)))
+    bit = {edge: 1 << k for k, edge in enumerate(edges)}
+
+    def reduced(chain, basis):
+        for other in basis:
+            chain = min(chain, chain ^ other)
+        return chain
+
+    for bar in h1.mask.nonzero().flatten().tolist():
+        filled = []
+        for simplex in (s for s in value if len(s) == 3 and value[s] <= h1.death[bar]):
+            filled.append(reduced(sum(map(bit.get, itertools.combinations(simplex, 2))), filled))
+        # The least length of any set of edges, by its odd vertices and its class at the death.
+        birth = tuple(sorted(h1.birth_cell[bar].tolist()))
+        key = {
+            (u, v): reduced(bit[u, v], filled) * h1.death[bar].isfinite().item() << 32
+            | 1 << u
+            | 1 << v
+            for u, v in edges
+        }
+        least = {key[birth]: matrix[birth]}
+        for edge in edges[: edges.index(birth)]:
+            for state, total in list(least.items()):
+                other = state ^ key[edge]
+                least[other] = min(least.get(other, INF), total + matrix[edge])
+        assert length_of(h1, bar, matrix) == pytest.approx(least[0])
+        assert sorted(h1.cycle(bar)[0].tolist()) == list(birth)
+
+
+@settings(max_examples=40)
+@given(seeds, st.sampled_from([4, 10**6]), st.sampled_from([0.7, INF]))
+def test_rips_cycles_are_the_shortest(seed, levels, threshold):
+    matrix = np.triu(np.random.default_rng(seed).integers(levels, size=(9, 9)) / levels, 1)
+    matrix += matrix.T
+    options = {"metric": "precomputed", "threshold": threshold}
+    h1 = dt.shortest_cycles(matrix, **options)
+    assert_bars(h1, dt.rips(matrix, **options)[1].numpy(), rtol=0)
+    assert_shortest(h1, flag_tree(matrix, 2, threshold), matrix, lambda edge: edge[::-1])
+
+
+@settings(max_examples=40)
+@given(seeds, st.sampled_from([4, 10**6]), st.booleans())
+def test_listed_cycles_are_the_shortest(seed, levels, unit):
+    rng = np.random.default_rng(seed)
+    triangles = [rng.choice(8, 3, replace=False) for _ in range(9)]
+    rows = dt.SimplicialComplex(triangles).vertices.tolist()
+    simplices = [[v for v in row if v >= 0] for row in rows]
+    values = [(len(x) - 1) * levels + rng.integers(levels) for x in simplices]
+    points = rng.integers(4, size=(8, 2))
+    h1 = dt.shortest_cycles(None if unit else points, simplices, values)
+    matrix = np.ones((8, 8)) if unit else cdist(points, points)
+    assert_shortest(h1, listed_tree(simplices, values), matrix, lambda edge: edge)
+
+
+def test_a_tube_between_two_rings_needs_both():
+    tube = [
+        x
+        for k in range(3)
+        for x in ([k, (k + 1) % 3, k + 3], [(k + 1) % 3, k + 3, (k + 1) % 3 + 3])
+    ]
+    rows = dt.SimplicialComplex(tube).vertices.tolist()
+    simplices = [[v for v in row if v >= 0] for row in rows]
+    values = [0 if max(x) < 3 else 1 if min(x) >= 3 else 2 for x in simplices]
+    h1 = dt.shortest_cycles(None, simplices, values)
+    assert {death: len(h1.cycle(bar)) for bar, death in enumerate(h1.death.tolist())} == {
+        2: 6,
+        INF: 3,
+    }
+
+
+def test_the_handles_of_a_torus():
+    h1 = dt.shortest_cycles(None, torus(7), np.arange(49), on_vertices=True)
+    assert [len(h1.cycle(bar)) for bar in h1.death.isinf().nonzero().flatten().tolist()] == [7, 7]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_clouds_keep_their_bars_and_gradients(metric):
+    clouds = [random_tensor(n, 3, seed=n).requires_grad_() for n in (60, 0, 35)]
+    h1, plain = dt.shortest_cycles(clouds, metric=metric), dt.rips(clouds, metric=metric)[1]
+    slopes = [torch.autograd.grad(x.lifetime.square().sum(), clouds[0]) for x in (h1, plain)]
+    torch.testing.assert_close(*slopes)
+    for found, expected in zip(h1.detach(), plain.detach(), strict=True):
+        assert_bars(found, expected.numpy())
+    matrix = cdist(*[clouds[2].detach()] * 2, metric)
+    assert_cycles(h1[2].detach(), flag_tree(matrix * (1 - np.eye(35)), 2))
+
+
+def test_short_bars_can_be_left_out():
+    points = random_tensor(80, 2)
+    whole, long = dt.shortest_cycles(points), dt.shortest_cycles(points, min_lifetime=0.03)
+    assert 0 < long.count < whole.count
+    assert torch.equal(long.mask, whole.lifetime > 0.03)
+    for bar in long.mask.nonzero().flatten().tolist():
+        assert torch.equal(long.cycle(bar), whole.cycle(bar))
+
+
+def test_a_search_that_grows_too_large_says_what_to_do(monkeypatch):
+    monkeypatch.setattr(covering, "MOST_STEPS", 100)
+    half = random_tensor(40, 40).triu(1)
+    with pytest.raises(ValueError, match="limit of 100 steps") as refusal:
+        dt.shortest_cycles(half + half.T, metric="precomputed")
+    advice = float(re.search(r"min_lifetime=(\S+)", str(refusal.value))[1])
+    assert dt.shortest_cycles(half + half.T, metric="precomputed", min_lifetime=advice).count > 0
+
+
+RING = {"simplices": [[0, 1], [1, 2], [0, 2]], "values": [0, 1, 2], "on_vertices": True}
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "message"),
+    [
+        (None, {}, "give points alone"),
+        (np.eye(3), {"values": [0, 1, 2]}, "give points alone"),
+        (np.zeros((5001, 1)), {}, "limit of 5,000"),
+        (np.eye(3), {"min_lifetime": -1}, "min_lifetime must be at least 0"),
+        (np.eye(3), {**RING, "threshold": 1}, "threshold is for Rips"),
+        (np.eye(2), RING, "simplices has the vertex 2"),
+        (np.ones((2, 3, 1)), RING, "batch shape"),
+        (np.eye(3) * np.nan, RING, "finite length"),
+    ],
+)
+def test_refusals(points, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        dt.shortest_cycles(points, **options)
