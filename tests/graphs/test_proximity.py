@@ -89,3 +89,13 @@ def test_a_chain_of_series_is_recovered():
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_thresholds_for_each_pair_and_each_graph():
+    rng = np.random.default_rng(0)
+    similarity, levels = (x + x.mT for x in (rng.random((6, 6)), rng.random((2, 6, 6))))
+    similarity[0, 1], similarity[1, 0] = 1e-17, -1e-17  # symmetric but for rounding
+    np.fill_diagonal(similarity, np.nan)
+    for level in (levels, levels[:, :1, :1]):
+        found = graphs.threshold_network(similarity, level).adjacency()
+        np.testing.assert_array_equal(found, similarity >= level)

@@ -239,3 +239,19 @@ def test_magnitude_homology_refuses():
     with pytest.raises(ValueError, match="tuples"):
         dt.magnitude_homology(np.ones((100, 100)), 6, max_length=7)
     assert not dt.magnitude_homology(np.ones((2, 0, 0))).any()
+
+
+@pytest.mark.parametrize("share", [0.02, 0.2, 1])
+@pytest.mark.parametrize("levels", [3, 10**9])
+def test_distances_equal_scipy_though_long_edges_are_skipped(share, levels):
+    from scipy.sparse import csgraph
+
+    rng = np.random.default_rng(0)
+    lengths = np.where(rng.random((80, 80)) < share, rng.integers(levels, size=(80, 80)), np.inf)
+    expected = csgraph.dijkstra(csgraph.csgraph_from_dense(lengths, null_value=np.inf))
+    leaf = torch.tensor(lengths, requires_grad=True)
+    found = dt.directed_distances(leaf)
+    np.testing.assert_array_equal(found.detach(), expected)
+    total = found[found.isfinite()].sum()
+    (uses,) = torch.autograd.grad(total, leaf)
+    assert (uses * leaf.nan_to_num(posinf=0)).sum() == total

@@ -181,3 +181,11 @@ def test_a_table_must_be_aligned(read):
     read(table)
     with pytest.raises(ValueError, match="different labels, or a different order"):
         read(table[[*"cab"]])
+
+
+@pytest.mark.parametrize(("n", "share"), [(64, 0.03), (65, 1), (200, 0.006), (200, 0.05)])
+def test_hops_across_several_words_of_sources(n, share, threads):
+    upper = np.triu(np.random.default_rng(n).random((3, n, n)) < share, 1)
+    batch = (upper + upper.mT).astype(float)
+    expected = [shortest_path(x, unweighted=True) for x in batch]
+    np.testing.assert_array_equal(dt.network_distances(batch), expected)

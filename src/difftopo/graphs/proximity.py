@@ -1,7 +1,8 @@
 """Graphs that link what is alike: near points, or similar series."""
 
-from dataclasses import replace
+import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,15 +14,17 @@ from difftopo._runtime.arguments import (
     result_dtype,
     widened,
 )
-from difftopo._runtime.checks import require
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo.graphs.boxes import smooth_step
 from difftopo.persistence.clouds import CloudsLike, as_clouds
 from difftopo.persistence.density import choose_nearest
 from difftopo.persistence.distances import PRECOMPUTED
 from difftopo.persistence.matrices import ROUNDING
 from difftopo.persistence.metrics import metric_order
-from difftopo.persistence.networks.edge_lists import as_square, first_labels, merged
+from difftopo.persistence.networks.edge_lists import as_square, ends_of, first_labels, merged
 from difftopo.persistence.networks.graph import Graph
+from difftopo.persistence.networks.tally import host_positions, picked, true_positions
 from difftopo.signals.series import broadcasts
 
 
@@ -98,24 +101,29 @@ def threshold_network(
     given, softness = as_square(similarity, "similarity"), number(softness, "softness", minimum=0)
     if (threshold is None) == (density is None):
         raise TypeError("give either threshold or density, not both or neither")
-    pairs = ~torch.eye(given.shape[-1], dtype=torch.bool, device=given.device)
-    values = widened(given).where(pairs, 0)
-    conditions = {"similarity contains NaN or infinite values": values.isfinite().all()}
+    values, n = widened(given), given.shape[-1]
+    level = (
+        _as_threshold(threshold, given) if density is None else _level_of(values, density, directed)
+    )
+    level = torch.atleast_2d(level)
+    batch_shape = torch.broadcast_shapes(values.shape[:-2], level.shape[:-2])
+    values, level = (
+        x.expand(*batch_shape, -1, -1).reshape(math.prod(batch_shape), *x.shape[-2:])
+        for x in (values, level)
+    )
+    (places,) = _candidates(values.detach(), level.detach() - softness, directed)
+    values, level = values.flatten(1), level.flatten(1)
+    level = level if level.shape[1] == 1 else picked(level, places, 0)
+    found = picked(values, places, 0)
     if not directed:
-        slack = ROUNDING * (values.abs() + values.abs().mean((-2, -1), keepdim=True))
-        message = "similarity is not symmetric; pass directed=True if it is not meant to be"
-        conditions[message] = ((values - values.mT).abs() <= slack).all()
-        values, pairs = values + (values.mT - values) / 2, pairs.triu()
-    if density is None:
-        level = _as_threshold(threshold, given)
-        conditions["threshold contains NaN"] = ~level.isnan().any()
-    else:
-        level = _level_of(values.where(pairs, -torch.inf), density, directed)
-
-    weights = smooth_step((values - level) / softness) if softness else (values >= level).to(values)
-    weights = weights * values.relu() if weighted else weights
-    kept = weights.where(pairs & require(conditions), 0).to(result_dtype(given))
-    return replace(Graph.from_adjacency(kept, directed=True), directed=directed)
+        u, v = ends_of(places, n).unbind(-1)
+        found = found + (picked(values, v * n + u, 0) - found) / 2
+    weights = smooth_step((found - level) / softness) if softness else torch.ones_like(found)
+    weights = (weights * found.relu() if weighted else weights).to(result_dtype(given))
+    kept = true_positions((places >= 0) & (weights != 0))
+    parts = ends_of(picked(places, kept, -1), n), picked(weights, kept, 0)
+    edges, weights = (x.reshape(*batch_shape, *x.shape[1:]) for x in parts)
+    return Graph(edges, weights, first_labels(n, weights), directed)
 
 
 def _as_threshold(threshold: TensorLike | None, similarity: Tensor) -> Tensor:
@@ -138,4 +146,53 @@ def _level_of(values: Tensor, density: float, directed: bool) -> Tensor:
     count = round(density * n * (n - 1) / (1 if directed else 2))
     if count == 0:
         return values.new_full((), torch.inf)
-    return values.flatten(-2).topk(count, sorted=False).values.amin(-1)[..., None, None]
+    pairs = ~torch.eye(n, dtype=torch.bool, device=values.device)
+    values = values.where(pairs, 0)
+    if not directed:
+        values, pairs = values + (values.mT - values) / 2, pairs.triu()
+    best = values.where(pairs, -torch.inf).flatten(-2).topk(count, sorted=False).values
+    return best.amin(-1)[..., None, None]
+
+
+def _find_candidates(values: Array, floors: Array, directed: bool) -> list[Array]:
+    """The places of the pairs whose similarity reaches its floor, padded with -1."""
+    marks, half = np.zeros(values.shape, bool), values.dtype.type(0.5)
+    if not _mark(values, floors, half, directed, marks):
+        values = np.where(np.eye(values.shape[1], dtype=bool), 0, values)
+        if not np.isfinite(values).all():
+            raise ValueError("similarity contains NaN or infinite values")
+        slack = ROUNDING * (np.abs(values) + np.abs(values).mean((1, 2), keepdims=True))
+        if not (directed or (np.abs(values - values.mT) <= slack).all()):
+            raise ValueError(
+                "similarity is not symmetric; pass directed=True if it is not meant to be"
+            )
+    if np.isnan(floors).any():
+        raise ValueError("threshold contains NaN")
+    return host_positions(marks.reshape(len(marks), values.shape[1] ** 2))
+
+
+@kernel
+def _mark(values: Array, floors: Array, half: float, directed: bool, marks: Array) -> bool:
+    """Return whether the values are plainly finite and, unless `directed`, symmetric."""
+    n, plain, step = values.shape[1], True, floors.shape[1] > 1
+    for item in range(len(values)):
+        for u in range(n):
+            row, floor, marked = values[item, u], floors[item, u % floors.shape[1]], marks[item, u]
+            for v in range(0 if directed else u, n):
+                a = row[np.uint64(v)]
+                b = a if directed else values[item, np.uint64(v), u]
+                close = abs(a - b) <= ROUNDING * min(abs(a), abs(b))
+                plain &= (close & (abs(a) < np.inf)) | (v == u)
+                marked[np.uint64(v)] = a + (b - a) * half >= floor[np.uint64(v * step)]
+            marked[u] = False
+    return plain
+
+
+_candidates = host_operator(
+    "similar_pairs",
+    "Tensor values, Tensor floors, bool directed",
+    compute=_find_candidates,
+    describe=lambda values, *_: [
+        values.new_empty(values.shape[0], dynamic_size(), dtype=torch.int64)
+    ],
+)

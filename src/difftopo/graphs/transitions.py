@@ -123,10 +123,11 @@ def transition_network(states: TensorLike, *, lag: int = 1, gaps: bool = False) 
     """
     check_time_is_last(states, "states")
     labels = as_labels(states, "states")
-    if not gaps:
-        message = "states must be from 0 to 2^63 - 1; renumber them, or pass gaps=True for gaps"
-        labels = labels * require({message: (labels >= 0).all()})
-    return _counted(labels, lag, torch.float64, "states")
+    graph = _counted(labels, lag, torch.float64, "states", gaps)
+    if gaps or labels.numel() == 0:
+        return graph
+    message = "states must be from 0 to 2^63 - 1; renumber them, or pass gaps=True for gaps"
+    return replace(graph, weights=graph.weights * require({message: labels.amin() >= 0}))
 
 
 def soft_transition_network(
@@ -165,11 +166,12 @@ def soft_transition_network(
     return _gathered(values, labels, lag, result_dtype(given), "shares")
 
 
-def _counted(states: Tensor, lag: int, dtype: torch.dtype, name: str) -> Graph:
+def _counted(states: Tensor, lag: int, dtype: torch.dtype, name: str, gaps: bool = False) -> Graph:
     lag = _checked_lag(lag, states.shape[-1] if states.ndim else 0, name)
     labels, _, nodes = tally(states)
     n, u, v = labels.shape[-1], nodes[..., :-lag], nodes[..., lag:]
-    places, counts, _ = tally((u * n + v).masked_fill(v < 0, -1))  # a gap at u is negative as it is
+    steps = (u * n).add_(v)  # negative for a gap at u
+    places, counts, _ = tally(steps.masked_fill(v < 0, -1) if gaps else steps)
     return Graph(ends_of(places, n), as_weights(counts, dtype), labels, directed=True)
 
 

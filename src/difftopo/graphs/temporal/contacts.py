@@ -14,9 +14,9 @@ from torch import Tensor
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, number, widened
 from difftopo._runtime.jit import Array
 from difftopo.graphs.temporal.snapshots import TemporalGraph
-from difftopo.persistence.networks.edge_lists import as_weights
+from difftopo.persistence.networks.edge_lists import as_weights, first_labels
 from difftopo.persistence.networks.graph import Graph
-from difftopo.persistence.networks.tally import summed
+from difftopo.persistence.networks.tally import host_tally, summed
 
 MOST_ENTRIES = 50_000_000  # contacts in all windows; or windows times the most edges or nodes
 
@@ -78,17 +78,23 @@ def contact_networks(
     device = next(tensors, values).device
 
     rows, owners, closes = _windowed(moments, window, window if stride is None else stride, start)
-    names, codes = np.unique(ids, return_inverse=True)
+    names, codes = _numbered(ids)
     _check_room(len(closes) * len(names) * bool(isolated), len(closes))
-    listed, slots = _distinct_edges(codes.reshape(-1, 2), len(names), rows, owners, len(closes))
+    if not (weighty := (values > 0).numpy(force=True)).all():
+        rows, owners = rows[weighty[rows]], owners[weighty[rows]]
+    u, v = codes.reshape(-1, 2).T
+    ends = (u, v) if directed else (np.minimum(u, v), np.maximum(u, v))
+    listed, slots = _distinct_edges(*ends, len(names), rows, owners, len(closes))
     shares = widened(values.to(device))[torch.from_numpy(rows).to(device)]
     totals = summed(shares, torch.from_numpy(slots).to(device), listed.size // 2)
-    graphs = Graph.from_edges(
-        torch.from_numpy(listed).to(device),
-        as_weights(totals, values.dtype).view(listed.shape[:-1]),
-        nodes=len(names) if isolated else None,
-        directed=directed,
-    )
+    totals = as_weights(totals, values.dtype).view(listed.shape[:-1])
+    if isolated:
+        nodes = first_labels(len(names), totals)
+    else:
+        found, _, listed = host_tally(listed.reshape(len(listed), -1))
+        nodes = torch.from_numpy(found).to(device)
+    pairs = torch.from_numpy(listed).to(device).view(*totals.shape, 2)
+    graphs = Graph(pairs, totals, nodes, directed)
     stamps = closes if closes.dtype.kind in "mM" else as_floats(closes, "times").to(device)
     if names.dtype.kind not in "iu" or not 0 <= names[0] <= names[-1] < 2**63:
         return TemporalGraph(graphs, stamps, names)
@@ -124,21 +130,31 @@ def _windowed(moments: Array, window: Any, stride: Any, start: Any) -> tuple[Arr
 
 
 def _distinct_edges(
-    codes: Array, n: int, rows: Array, owners: Array, count: int
+    u: Array, v: Array, n: int, rows: Array, owners: Array, count: int
 ) -> tuple[Array, Array]:
     """The padded `(count, m, 2)` pairs that occur, and each contact's flat place among them.
 
     Repeats are merged before padding, or one burst of contacts would set the size of all windows.
     """
-    pairs, pair = np.unique(codes[:, 0] * n + codes[:, 1], return_inverse=True)
-    keys, slots = np.unique(owners * len(pairs) + pair[rows], return_inverse=True)
-    owner, pair = np.divmod(keys, len(pairs))
-    column = np.arange(len(keys)) - owner.searchsorted(owner)
-    width = int(column.max(initial=-1)) + 1
+    pairs, pair = _numbered(u * n + v)
+    keys, slots = _numbered(owners * len(pairs) + pair[rows])
+    firsts = keys.searchsorted(np.arange(count + 1) * len(pairs))
+    sizes, windows = np.diff(firsts), np.arange(count)
+    width = int(sizes.max())
     _check_room(count * width, count)
-    listed = np.full((count, width, 2), -1, np.int64)
-    listed[owner, column] = np.column_stack(np.divmod(pairs[pair], n))
-    return listed, (owner * width + column)[slots]
+    places = np.arange(len(keys)) + (windows * width - firsts[:-1]).repeat(sizes)
+    chosen = np.full(count * width, len(pairs))  # the row after the last pair is padding
+    chosen[places] = keys - (windows * len(pairs)).repeat(sizes)
+    table = np.append(np.column_stack(np.divmod(pairs, n)), [[-1, -1]], 0)
+    return table.take(chosen, 0).reshape(count, width, 2), places[slots]
+
+
+def _numbered(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys in order, and each key's place among them."""
+    if keys.dtype.kind != "i" or keys.min(initial=0) < 0:
+        return np.unique(keys.ravel(), return_inverse=True)
+    distinct, _, places = host_tally(np.array(keys, np.int64, order="C").reshape(1, -1))
+    return distinct[0], places[0]
 
 
 def _as_times(value: Any, name: str) -> Array:

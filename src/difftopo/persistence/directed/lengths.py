@@ -10,9 +10,9 @@ from difftopo._runtime.arguments import TensorLike, as_floats, result_dtype, wid
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import host_operator, is_tracked, with_derivatives
-from difftopo._runtime.threads import map_chunks
+from difftopo._runtime.threads import map_chunks, stopped
 from difftopo.persistence.networks.edge_lists import check_aligned
-from difftopo.persistence.networks.paths import path_sums, write_tour
+from difftopo.persistence.networks.paths import path_sums, rise, sink, write_tour
 
 
 def directed_distances(lengths: TensorLike) -> Tensor:
@@ -31,11 +31,14 @@ def directed_distances(lengths: TensorLike) -> Tensor:
         tensor([0., 1., 3.], dtype=torch.float64)
     """
     given = as_lengths(lengths)
-    distances, _ = distances_and_tours(flat_batch(given))
+    distances, _ = distances_and_tours(flat_batch(given), is_tracked(given))
     result = distances.to(result_dtype(given))
-    fits = (result.isfinite() == distances.isfinite()).all()
-    valid = require({f"the distances through lengths overflow its {given.dtype}": fits})
-    return (result * valid).reshape(given.shape)
+    if result.dtype != distances.dtype:
+        fits = (result.isfinite() == distances.isfinite()).all()
+        result = result * require(
+            {f"the distances through lengths overflow its {given.dtype}": fits}
+        )
+    return result.reshape(given.shape)
 
 
 def as_lengths(lengths: TensorLike, *, square: bool = True) -> Tensor:
@@ -75,66 +78,86 @@ def checked_lengths(matrices: Array, *, graph: bool = True) -> Array:
     return matrices
 
 
-def distances_and_tours(matrices: Tensor) -> tuple[Tensor, Tensor]:
+def distances_and_tours(matrices: Tensor, trees: bool = True) -> tuple[Tensor, Tensor]:
     """Differentiable float64 distances, and their trees in the form that `path_sums` takes."""
-    distances, tours = _shortest_paths(matrices.detach())
+    distances, tours = _shortest_paths(matrices.detach(), trees)
     if is_tracked(matrices):
         distances = with_derivatives(distances, path_sums(matrices.double(), tours))
     return distances, tours
 
 
-def shortest_paths(matrices: Array) -> list[Array]:
-    """The same for NumPy's `(batch, n, n)`."""
-    from scipy.sparse import csgraph, csr_array
-
+def shortest_paths(matrices: Array, trees: bool = False) -> list[Array]:
+    """The same for NumPy's `(batch, n, n)`. Without `trees`, their last axis is empty."""
     matrices = checked_lengths(matrices)
     batch, n, _ = matrices.shape
     if matrices.max(initial=0, where=matrices < np.inf) > np.finfo(float).max / (n + 1):
         raise ValueError("lengths is so large that sums along a path could overflow")
-    distances, tours = np.empty_like(matrices), np.zeros((batch, n, 3, n), np.int64)
+    distances, tours = np.empty_like(matrices), np.zeros((batch, n, 3, n * trees), np.int64)
 
     def job(start: int, end: int, stop: Array) -> None:
         for item in range(start, end):
-            if stop[0] or n == 0:
+            targets = matrices[item].argsort()
+            lengths = np.take_along_axis(matrices[item], targets, 1)
+            _dijkstra(targets, lengths, distances[item], tours[item], stop)
+            if stop[0]:
                 return
-            edges = np.nonzero(matrices[item] < np.inf)
-            graph = csr_array((matrices[item][edges], edges), shape=(n, n))
-            distances[item], parents = csgraph.dijkstra(graph, return_predecessors=True)
-            _write_tours(parents, tours[item])
 
-    map_chunks(job, batch, seconds=batch * (2e-4 + 3e-9 * n**3))
+    map_chunks(job, batch, seconds=batch * (2e-5 + 2e-9 * n**3))
     return [distances, tours]
 
 
 @kernel
-def _write_tours(parents: Array, tours: Array) -> None:
-    """From scipy's predecessors, which are negative at the root and where it cannot reach."""
-    n = len(parents)
-    parent, order, scratch = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-    listed = np.full(n, -1, np.int64)
+def _dijkstra(targets: Array, lengths: Array, distances: Array, tours: Array, stop: Array) -> None:
+    """Each node's edges come shortest first, so most of a dense graph's are never read.
+
+    One that leads as far as the farthest node is already known to be can shorten no path.
+    """
+    n = len(targets)
+    heap, place = np.empty(n, np.int64), np.empty(n, np.int64)
+    parent, settled = np.empty(n, np.int64), np.empty(n, np.int64)
     for root in range(n):
+        if stopped(stop):
+            return
+        cost = distances[root]
         for v in range(n):
-            parent[v] = parents[root, v]
-        parent[root], order[0], listed[root], count = root, root, root, 1
-        for v in range(n):
-            waiting = 0
-            while parent[v] >= 0 and listed[v] != root:
-                scratch[waiting], listed[v], waiting = v, root, waiting + 1
-                v = parent[v]
-            for k in range(waiting):  # ancestors first
-                order[count + k] = scratch[waiting - 1 - k]
-            count += waiting
-        write_tour(order[:count], parent, tours[root], scratch)
+            cost[v] = np.inf
+        heap[0], cost[root], parent[root] = root, 0, root
+        waiting, count, read, farthest = 1, 0, 0, np.inf
+        while waiting > 0:
+            u = settled[count] = heap[0]
+            waiting, count = waiting - 1, count + 1
+            sink(heap, place, cost, waiting)
+            ends, steps, reached = targets[u], lengths[u], cost[u]
+            for k in range(n):
+                v, further = np.uint64(ends[k]), reached + steps[k]
+                if further >= farthest:
+                    read += k
+                    break
+                if further < cost[v]:
+                    if cost[v] == np.inf:
+                        place[v] = waiting
+                        waiting += 1
+                    cost[v], parent[v] = further, u
+                    rise(heap, place, cost, ends[k], place[v])
+            if count + waiting == n and read > 2 * waiting:  # seldom enough to cost little
+                read, farthest = 0, 0.0
+                for k in range(waiting):
+                    farthest = max(farthest, cost[heap[k]])
+        if tours.shape[2] > 0:
+            write_tour(settled[:count], parent, tours[root], place)
 
 
-def _describe_paths(matrices: Tensor) -> list[Tensor]:
+def _describe_paths(matrices: Tensor, trees: bool) -> list[Tensor]:
     batch, n, _ = matrices.shape
     return [
         matrices.new_empty((batch, n, n), dtype=torch.float64),
-        matrices.new_empty((batch, n, 3, n), dtype=torch.int64),
+        matrices.new_empty((batch, n, 3, n if trees else 0), dtype=torch.int64),
     ]
 
 
 _shortest_paths = host_operator(
-    "directed_paths", "Tensor matrices", compute=shortest_paths, describe=_describe_paths
+    "directed_paths",
+    "Tensor matrices, bool trees",
+    compute=shortest_paths,
+    describe=_describe_paths,
 )

@@ -1,5 +1,7 @@
 """The edges, weights and labels of a `Graph`, from pairs of labels or from a matrix."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,7 +9,8 @@ from torch import Tensor
 from difftopo._runtime.arguments import TensorLike, as_floats, integer, widened
 from difftopo._runtime.checks import require
 from difftopo.persistence.matrices import ROUNDING
-from difftopo.persistence.networks.tally import picked, summed, tally, true_positions
+from difftopo.persistence.networks.merging import choose_edges, merge_edges
+from difftopo.persistence.networks.tally import picked, summed, true_positions
 
 Parts = tuple[Tensor, Tensor, Tensor]
 
@@ -16,6 +19,8 @@ def as_labels(value: TensorLike, name: str) -> Tensor:
     """An int64 tensor. Integers do not pass through floats, which would round large codes."""
     if isinstance(value, Tensor) and not (value.is_floating_point() or value.is_complex()):
         return _signed(value, name)
+    if not torch.compiler.is_compiling() and type(value) is np.ndarray and value.dtype.kind == "i":
+        return torch.from_numpy(value.astype(np.int64, order="C"))
     floats = as_floats(value, name)
     on_host = not isinstance(value, Tensor) and floats.is_cpu and not floats.requires_grad
     if on_host and (array := np.asarray(value)).dtype.kind in "biu":
@@ -61,29 +66,22 @@ def from_pairs(
             )
         pairs = pairs.to(values.device)
         values = torch.broadcast_tensors(values, pairs[..., 0])[0]
-    conditions = {
-        "edges must name nodes by integers from 0 up, or hold two -1 as padding": (
-            (pairs >= 0).all(-1) | (pairs == -1).all(-1)
-        ).all(),
-        "weights must be finite and not negative": _are_weights(values),
-    }
-    if nodes is not None:
-        nodes = integer(nodes, "nodes", minimum=0)
-        conditions[f"edges names a node past the last of nodes={nodes}"] = (pairs < nodes).all()
-    pairs = pairs.where(require(conditions) & (values != 0)[..., None], -1)
-    if nodes is None:
-        labels, _, ranks = tally(pairs.flatten(-2))
-        pairs = ranks.reshape(pairs.shape)
-    else:
-        labels = first_labels(nodes, values)
-    return *merged(pairs, values, labels.shape[-1], directed), labels
+    nodes = -1 if nodes is None else integer(nodes, "nodes", minimum=0)
+    batch_shape, m = values.shape[:-1], values.shape[-1]
+    flat = pairs.expand(*batch_shape, m, 2).reshape(math.prod(batch_shape), m, 2)
+    chosen = choose_edges(flat, widened(values.detach()).reshape(flat.shape[:2]), nodes, directed)
+    distinct, slots, labels = (x.reshape(*batch_shape, *x.shape[1:]) for x in chosen)
+    labels = labels if nodes < 0 else first_labels(nodes, values)
+    return distinct, _totals(values, slots, distinct), labels
 
 
 def from_matrix(matrix: TensorLike, directed: bool, name: str) -> Parts:
     """See `Graph.from_adjacency`."""
     given = as_square(matrix, name)
     n = given.shape[-1]
-    conditions = {f"{name} must be finite and not negative": _are_weights(given)}
+    conditions = {
+        f"{name} must be finite and not negative": ((given >= 0) & (given < torch.inf)).all()
+    }
     if not directed:
         close = ((given - given.mT).abs() <= ROUNDING * given).all()
         conditions[f"{name} is not symmetric; pass directed=True if it is not meant to be"] = close
@@ -117,12 +115,14 @@ def check_aligned(matrix: object, name: str) -> None:
 
 def merged(edges: Tensor, weights: Tensor, n: int, directed: bool) -> tuple[Tensor, Tensor]:
     """Each edge once and in order, with the sum of its weights."""
-    u, v = edges.unbind(-1)
-    if not directed:
-        u, v = u.minimum(v), u.maximum(v)
-    places, _, slots = tally(u * n + v)
-    totals = summed(widened(weights), slots, places.shape[-1])
-    return ends_of(places, n), as_weights(totals, weights.dtype)
+    batch_shape, m = edges.shape[:-2], edges.shape[-2]
+    chosen = merge_edges(edges.reshape(math.prod(batch_shape), m, 2), n, directed)
+    distinct, slots = (x.reshape(*batch_shape, *x.shape[1:]) for x in chosen)
+    return distinct, _totals(weights, slots, distinct)
+
+
+def _totals(weights: Tensor, slots: Tensor, distinct: Tensor) -> Tensor:
+    return as_weights(summed(widened(weights), slots, distinct.shape[-2]), weights.dtype)
 
 
 def as_weights(totals: Tensor, dtype: torch.dtype) -> Tensor:
@@ -143,7 +143,3 @@ def ends_of(places: Tensor, n: int) -> Tensor:
 def first_labels(n: int, like: Tensor) -> Tensor:
     """The labels 0 to n - 1, for each row of `like`."""
     return torch.arange(n, device=like.device).expand(*like.shape[:-1], n)
-
-
-def _are_weights(values: Tensor) -> Tensor:
-    return ((values >= 0) & (values < torch.inf)).all()

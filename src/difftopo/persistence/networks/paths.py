@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks, stopped
 from difftopo.persistence.networks.adjacency import check_weights
+from difftopo.persistence.structures.bitsets import lowest_bit
 
 TIE = 1e-12  # sums that agree to this share of their size are equal but for rounding
 
@@ -23,13 +24,13 @@ class _Lists(NamedTuple):
 
 
 def _neighbour_lists(matrices: Array) -> _Lists:
-    check_weights(matrices)
     batch, n, _ = matrices.shape
-    item, u, v = np.unravel_index(np.flatnonzero(matrices), matrices.shape)
+    item, u, v = np.unravel_index(np.flatnonzero(matrices != 0), matrices.shape)
     item, u, v = (x[u != v] for x in (item, u, v))
-    weights = (
-        matrices[item, u, v].astype(np.float64) / 2 + matrices[item, v, u].astype(np.float64) / 2
-    )
+    there, back = matrices[item, u, v].astype(np.float64), matrices[item, v, u].astype(np.float64)
+    if not ((there == back) & (there > 0) & (there < np.inf)).all():
+        check_weights(matrices)
+    weights = there / 2 + back / 2
     return _Lists(np.searchsorted(item * n + u, np.arange(batch * n + 1)), v, weights)
 
 
@@ -38,7 +39,7 @@ def _count_hops(matrices: Array) -> list[Array]:
     hops = np.full((batch * n, n), np.inf)
     map_chunks(
         lambda start, end, stop: _breadth_first(lists, start, end, hops, stop),
-        batch * n,
+        batch * -(-n // 64),
         seconds=2e-9 * n * (len(lists.weights) + 4 * batch * n),
     )
     return [hops.reshape(matrices.shape)]
@@ -46,20 +47,35 @@ def _count_hops(matrices: Array) -> list[Array]:
 
 @kernel
 def _breadth_first(lists: _Lists, start: int, end: int, hops: Array, stop: Array) -> None:
-    n = hops.shape[1]
-    queue = np.empty(n, np.int64)
-    for source in range(start, end):
-        if stopped(stop):
-            return
-        row, starts = hops[source], lists.starts[source - source % n :]
-        queue[0], row[source % n], head, tail = source % n, 0, 0, 1
-        while head < tail < n:
-            u = queue[head]
-            head += 1
-            for v in lists.neighbours[starts[u] : starts[u + 1]]:
-                if row[v] == np.inf:
-                    row[v], queue[tail] = row[u] + 1, v
-                    tail += 1
+    """From 64 sources at once: each node holds a word with a bit for each that has reached it."""
+    n, words = hops.shape[1], (hops.shape[1] + 63) >> 6
+    seen, fresh = np.empty(n, np.int64), np.empty(n, np.int64)
+    queue, frontier = np.empty(n + 1, np.int64), np.empty((n, 2), np.int64)
+    for job in range(start, end):
+        top, first = job // words * n, job % words * 64
+        starts, count = lists.starts[top:], min(64, n - first)
+        for v in range(n):
+            seen[v] = fresh[v] = 0
+        for k in range(count):
+            queue[k], fresh[first + k] = first + k, 1 << k
+        step, unreached = 0, count * n
+        while count > 0 and not stopped(stop):
+            for k in range(count):
+                u = queue[k]
+                frontier[k, 0], frontier[k, 1] = u, fresh[u]
+                bits, fresh[u], row = fresh[u], 0, hops[top + u, first:]
+                seen[u] |= bits
+                while bits:
+                    row[np.uint64(lowest_bit(bits))] = step
+                    bits, unreached = bits & (bits - 1), unreached - 1
+            reached, count, step = count if unreached else 0, 0, step + 1
+            for k in range(reached):
+                u, bits = frontier[k, 0], frontier[k, 1]
+                for i in range(starts[u], starts[u + 1]):
+                    v = np.uint64(lists.neighbours[np.uint64(i)])
+                    new, queue[np.uint64(count)] = bits & ~seen[v], v
+                    count += (new != 0) & (fresh[v] == 0)
+                    fresh[v] |= new
 
 
 def _find_paths(matrices: Array, strengths: bool, trees: bool) -> list[Array]:
@@ -109,7 +125,7 @@ def _dijkstra(
         while waiting > 0:
             u = settled[count] = heap[0]
             waiting, count = waiting - 1, count + 1
-            _sink(heap, place, cost, waiting)
+            sink(heap, place, cost, waiting)
             best, reach = (steps[u], total[u]), cost[u] * (1 + TIE)
             for i in range(starts[u], starts[u + 1]):
                 v = lists.neighbours[i]
@@ -122,29 +138,35 @@ def _dijkstra(
                         place[v] = waiting
                         waiting += 1
                     cost[v] = cost[u] + costs[i]
-                    _rise(heap, place, cost, v, place[v])
+                    rise(heap, place, cost, v, place[v])
             steps[u], total[u] = best
         if tours.shape[2] > 0:
             write_tour(settled[:count], parent, tours[source], place)
 
 
-@leaf
-def _rise(heap: Array, place: Array, cost: Array, node: int, at: int) -> None:
-    while at > 0 and cost[heap[(at - 1) >> 1]] > cost[node]:
-        heap[at] = heap[(at - 1) >> 1]
-        place[heap[at]], at = at, (at - 1) >> 1
-    heap[at], place[node] = node, at
+@inlined
+def rise(heap: Array, place: Array, cost: Array, node: int, start: int) -> None:
+    """Move a node up from position `start` of a heap whose root has the least cost."""
+    at, own, one = np.uint64(start), cost[np.uint64(node)], np.uint64(1)
+    while at > 0:
+        above = np.uint64(heap[(at - one) >> one])
+        if cost[above] <= own:
+            break
+        heap[at], place[above] = above, at
+        at = (at - one) >> one
+    heap[at], place[np.uint64(node)] = node, at
 
 
-@leaf
-def _sink(heap: Array, place: Array, cost: Array, size: int) -> None:
+@inlined
+def sink(heap: Array, place: Array, cost: Array, size: int) -> None:
     """Replace the root by the node just past the heap's end."""
-    at, child = 0, 1
-    while child < size:
-        child += cost[heap[child + 1]] < cost[heap[child]] and child + 1 < size
-        heap[at] = heap[child]
-        place[heap[at]], at, child = at, child, 2 * child + 1
-    _rise(heap, place, cost, heap[size], at)
+    at, child, one, end = np.uint64(0), np.uint64(1), np.uint64(1), np.uint64(size)
+    while child < end:
+        right = cost[np.uint64(heap[child + one])] < cost[np.uint64(heap[child])]
+        child += np.uint64(right & (child + one < end))
+        heap[at], place[np.uint64(heap[child])] = heap[child], at
+        at, child = child, child + child + one
+    rise(heap, place, cost, heap[end], np.int64(at))
 
 
 @leaf

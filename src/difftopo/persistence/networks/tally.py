@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.jit import Array, kernel
-from difftopo._runtime.operators import dynamic_size, host_operator
+from difftopo._runtime.operators import dynamic_size, host_operator, is_transformed
 from difftopo._runtime.threads import map_chunks
 
 
@@ -35,7 +35,10 @@ def picked(values: Tensor, positions: Tensor, padding: float) -> Tensor:
 def summed(values: Tensor, positions: Tensor, size: int) -> Tensor:
     """`(..., size)`: the sum of the `values` at each position. Those at -1 are dropped."""
     totals = values.new_zeros(*values.shape[:-1], size + 1)
-    return totals.scatter_add(-1, positions + 1, values)[..., 1:]
+    add = (
+        totals.scatter_add if is_transformed() else totals.scatter_add_
+    )  # vmap may have to widen it
+    return add(-1, positions + 1, values)[..., 1:]
 
 
 def _one_batch_axis(x: Tensor) -> Tensor:
@@ -46,7 +49,8 @@ def _with_batch(x: Tensor, like: Tensor) -> Tensor:
     return x.reshape(*like.shape[:-1], x.shape[-1])
 
 
-def _compute_tally(keys: Array) -> list[Array]:
+def host_tally(keys: Array) -> list[Array]:
+    """`tally` for a `(batch, k)` array."""
     batch, length = keys.shape
     span = int(keys.max(initial=-1)) + 1
     values, counts = np.empty((2, batch, min(length, span)), np.int64)
@@ -103,11 +107,13 @@ def _by_order(
         sizes[item] = n
 
 
-def _compute_positions(mask: Array) -> list[Array]:
-    sizes = np.count_nonzero(mask, axis=1)
+def host_positions(mask: Array) -> list[Array]:
+    """`true_positions` for a `(batch, k)` array."""
+    found, starts = np.flatnonzero(mask), np.arange(len(mask) + 1) * mask.shape[1]
+    sizes = np.diff(found.searchsorted(starts))
     real = np.arange(sizes.max(initial=0)) < sizes[:, None]
     positions = np.full(real.shape, -1, np.int64)
-    positions[real] = np.flatnonzero(mask) - np.repeat(np.arange(len(mask)) * mask.shape[1], sizes)
+    positions[real] = found - starts[:-1].repeat(sizes)
     return [positions]
 
 
@@ -116,10 +122,10 @@ def _describe_tally(keys: Tensor) -> list[Tensor]:
     return [keys.new_empty(shape), keys.new_empty(shape), keys.new_empty(keys.shape)]
 
 
-_tally = host_operator("tally", "Tensor keys", compute=_compute_tally, describe=_describe_tally)
+_tally = host_operator("tally", "Tensor keys", compute=host_tally, describe=_describe_tally)
 _true_positions = host_operator(
     "true_positions",
     "Tensor mask",
-    compute=_compute_positions,
+    compute=host_positions,
     describe=lambda mask: [mask.new_empty((mask.shape[0], dynamic_size()), dtype=torch.int64)],
 )
