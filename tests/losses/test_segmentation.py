@@ -108,6 +108,14 @@ def test_wasserstein_and_prior_from_gudhi(shape, construction):
 
 
 @CONSTRUCTIONS
+@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (2, 2), (7, 8)])
+def test_flat_masks_count_as_they_do_as_thin_volumes(construction, shape):
+    maps = random_tensor(40, *shape, seed=1) ** torch.linspace(0, 3, 40)[:, None, None]
+    options = {"dims": (1, 0), "construction": construction}
+    assert dt.betti_numbers(maps, 2, **options).equal(dt.betti_numbers(maps[:, None], 3, **options))
+
+
+@CONSTRUCTIONS
 def test_betti_numbers_count_the_regions_that_scipy_labels(construction):
     maps = random_tensor(4, 20, 21, seed=4)
     corners = np.ones((3, 3)), None

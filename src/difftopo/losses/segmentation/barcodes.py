@@ -7,6 +7,7 @@ from difftopo._runtime.arguments import TensorLike, as_floats, number
 from difftopo._runtime.checks import require
 from difftopo.losses.distances.exact import wasserstein
 from difftopo.losses.segmentation.maps import Dims, Maps, checked_maps
+from difftopo.losses.segmentation.runs import flat_betti_numbers
 
 
 def betti_prior_loss(
@@ -119,6 +120,9 @@ def _betti_numbers(maps: Maps, field: Tensor, threshold: float) -> list[Tensor]:
     threshold = number(threshold, "threshold", minimum=0)
     if threshold >= 1:
         raise ValueError(f"threshold must be below 1, which no value exceeds, got {threshold}")
+    if field.ndim == 3:
+        (counts,) = flat_betti_numbers(field > threshold, maps.construction == "top_cells")
+        return [counts[:, dim] for dim in maps.dims]
     return [diagram.count for diagram in maps.diagrams((field > threshold).float())]
 
 
