@@ -43,7 +43,7 @@ CALLS = {
     "vectors.silhouette": on_grid(vectors.silhouette, GRID, power=2),
     "vectors.persistence_image": on_grid(vectors.persistence_image, GRID, GRID, sigma=0.2),
     "vectors.persistence_surface": on_grid(vectors.persistence_surface, GRID, GRID, sigma=0.2),
-    "vectors.carlsson_coordinates": on_grid(vectors.carlsson_coordinates),
+    "vectors.carlsson_coordinates": on_grid(vectors.carlsson_coordinates, visits=1),
     "vectors.tent_templates": on_grid(vectors.tent_templates, GRID, GRID),
     "vectors.polynomial_templates": on_grid(vectors.polynomial_templates, *BOX.values(), degree=3),
     "vectors.top_lifetimes": on_grid(vectors.top_lifetimes),
@@ -58,7 +58,7 @@ CALLS = {
     "vectors.PersistenceImage": of_layer(vectors.PersistenceImage(4, **BOX), visits=2),
     "vectors.TentTemplates": of_layer(vectors.TentTemplates(4, **BOX), visits=1),
     "vectors.PolynomialTemplates": of_layer(vectors.PolynomialTemplates(2, **BOX), visits=1),
-    "vectors.CarlssonCoordinates": of_layer(vectors.CarlssonCoordinates()),
+    "vectors.CarlssonCoordinates": of_layer(vectors.CarlssonCoordinates(), visits=1),
     "vectors.TopLifetimes": of_layer(vectors.TopLifetimes()),
     "vectors.PersLay": of_layer(vectors.PersLay(4, seed=0, **BOX)),
     "vectors.PersLay/max": of_layer(
@@ -80,4 +80,4 @@ _EVERY_KIND = on_its_device(
     )
 )
 # Diagrams from a filtration have a number of bars that a compiler cannot know.
-CALLS["vectors.Concatenated"] = Call(lambda x: _EVERY_KIND(x, dt.superlevel(x, 2) * 5), [(5, 6)], 8)
+CALLS["vectors.Concatenated"] = Call(lambda x: _EVERY_KIND(x, dt.superlevel(x, 2) * 5), [(5, 6)], 9)

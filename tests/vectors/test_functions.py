@@ -273,3 +273,11 @@ def test_bad_options(name, options, message, batch):
 def test_only_a_diagram_is_accepted(function, batch):
     with pytest.raises(TypeError, match="pick one dimension"):
         function((batch, batch))
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.float16, 8), (torch.float32, 1e7)])
+def test_carlsson_coordinates_refuse_to_overflow(dtype, size):
+    diagram = dt.Diagram.from_pairs(torch.tensor([[1, 2]], dtype=dtype) * size)
+    with pytest.raises(ValueError, match=f"sixth powers.*{dtype}"):
+        vectors.carlsson_coordinates(diagram)
+    assert vectors.carlsson_coordinates(diagram.to(torch.float64))[2] == pytest.approx(size**6)

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import TensorLike, finite_number, integer, without_autocast
+from difftopo._runtime.checks import require
 from difftopo.diagram import Diagram
 from difftopo.vectors.bars import (
     flat_bars,
@@ -22,7 +23,8 @@ def carlsson_coordinates(diagram: Diagram) -> Tensor:
     """Five differentiable numbers from the finite bars, after Adcock, Carlsson and Carlsson.
 
     With birth b, lifetime l, and g the gap from a bar's death to the last death, they are the sums
-    of b l, g l, b² l⁴ and g² l⁴, and the largest l. All are 0 without a bar.
+    of b l, g l, b² l⁴ and g² l⁴, and the largest l. All are 0 without a bar. Sums that the
+    dtype cannot hold are refused: in float32, those of values above about 10⁶.
 
     Args:
         diagram: Of batch shape `(...)`. The result has shape `(..., 5)`.
@@ -39,7 +41,12 @@ def carlsson_coordinates(diagram: Diagram) -> Tensor:
     areas = birth * lifetime, gap * lifetime
     terms = (*areas, *((area * lifetime).square() for area in areas))
     sums = [term.sum(1, keepdim=True) for term in terms]
-    return shaped_like(diagram, torch.cat([*sums, largest(lifetime)], 1))
+    found = shaped_like(diagram, torch.cat([*sums, largest(lifetime)], 1))
+    message = (
+        f"the sixth powers of diagram's values overflow {found.dtype}; change their units, "
+        "or use a wider dtype"
+    )
+    return found * require({message: ~found.isinf().any()})
 
 
 def tent_templates(diagram: Diagram, births: TensorLike, lifetimes: TensorLike) -> Tensor:
