@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import TensorLike, as_floats, finite_number, result_dtype, widened
 from difftopo._runtime.checks import require
+from difftopo.losses.summaries import finite_lifetimes
 from difftopo.persistence.level_sets import superlevel
 from difftopo.signals.martingale import driving_steps
 from difftopo.signals.series import as_series, centred, finite
@@ -95,7 +96,7 @@ def excursion_counts(x: TensorLike, scales: TensorLike, *, softness: float = 0) 
             f"then k, got {tuple(sizes.shape)}"
         )
     sizes = sizes * require({"scales must be positive and finite": sizes.isfinite() & (sizes > 0)})
-    lifetimes = _lifetimes(widened(series))
+    lifetimes = finite_lifetimes(superlevel(widened(series), 1)[0])
     if softness == 0:
         return _at_least(lifetimes, sizes).to(result_dtype(series))
     present = lifetimes > 0
@@ -137,7 +138,8 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
     count = steps.shape[-1]
     widest = min(_WIDEST, math.sqrt(count / (2 * _RAREST)) - _CLIPPED)
     scales = torch.logspace(0, 1, _SCALES, max(widest, _NARROWEST), dtype=torch.float64).to(steps)
-    counts = _at_least(_lifetimes(pad(steps, (1, 0)).cumsum(-1)), scales)
+    (bars,) = superlevel(pad(steps, (1, 0)).cumsum(-1), 1)
+    counts = _at_least(finite_lifetimes(bars), scales)
     expected = (count / 2 / (scales + _CLIPPED).square()).expand_as(counts)
     slope, ratio = _fit((scales + _CLIPPED).log(), counts / expected, counts)
     correlation = _strongest_correlation(steps)
@@ -160,12 +162,6 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
     return Excursions(
         diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected
     )
-
-
-def _lifetimes(series: Tensor) -> Tensor:
-    """Of the finite superlevel bars, padded with 0."""
-    lifetimes = superlevel(series, 1)[0].lifetime
-    return lifetimes.where(lifetimes < math.inf, 0)
 
 
 def _at_least(lifetimes: Tensor, scales: Tensor) -> Tensor:

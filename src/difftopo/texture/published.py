@@ -16,6 +16,7 @@ from difftopo._runtime.arguments import (
 )
 from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import dynamic_size, host_operator
+from difftopo.losses.summaries import finite_lifetimes
 from difftopo.persistence.level_sets import sublevel
 from difftopo.texture.kernels import squared_distances
 from difftopo.texture.surfaces import as_surfaces
@@ -88,8 +89,8 @@ def published_roundness(
 def _scaled_lifetimes(heights: Tensor) -> Tensor:
     """Those of H0 of the scaled surface, which costs less to do in this order."""
     extent = (heights.amax((-2, -1)) - heights.amin((-2, -1)))[..., None]
-    lifetimes = sublevel(heights, 2, max_dim=0)[0].lifetime
-    return lifetimes.nan_to_num(posinf=0) / extent.masked_fill(extent == 0, 1)
+    lifetimes = finite_lifetimes(sublevel(heights, 2, max_dim=0)[0])
+    return lifetimes / extent.masked_fill(extent == 0, 1)
 
 
 def _scaled(surface: Tensor) -> Tensor:
