@@ -1,4 +1,5 @@
 import math
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -188,11 +189,62 @@ def test_a_slow_leak_is_an_attractor():
     assert (basins(wells).count, basins(wells, lifetime=1e3).count) == (1, 2)
 
 
-def test_wells_that_only_the_boxes_join_are_apart():
-    chain = box_chain(duffing, *SQUARE, duration=0.5, bins=30, per_box=16)
-    found = basins(chain)
+@pytest.mark.parametrize(("bins", "returns"), [(10, None), (20, None), (30, 100)])
+def test_wells_that_only_the_boxes_join_are_apart(bins, returns):
+    chain = box_chain(duffing, *SQUARE, duration=0.5, bins=bins, per_box=16)
+    found = basins(chain, returns=returns)
     assert (found.count, basins(chain, returns=INF).count) == (2, 1)
     assert sorted(found.labels[chain.locate([[-1, 0], [1, 0]])].tolist()) == [0, 1]
+
+
+def test_henons_attractor_does_not_leak_through_its_boxes():
+    chain = box_chain(dt.systems.henon, [-2, -2], [2, 2], duration=1, bins=30, discrete=True)
+    found = basins(pickle.loads(pickle.dumps(chain)))
+    assert (found.count, basins(chain, returns=100).count) == (1, 0)
+    options = {"discrete": True, "on_failure": "nan"}
+    orbit = dt.simulate(dt.systems.henon, [0, 0], range(1000), **options)[50:]
+    assert (found.attractors[chain.locate(orbit)] == 0).double().mean() > 0.99
+    stays = dt.simulate(dt.systems.henon, chain.centers, [0, 100], **options)[:, -1, 0].isfinite()
+    assert (stays == (found.labels == 0)).double().mean() > 0.95
+
+
+def test_each_chain_of_a_batch_settles_as_it_would_alone():
+    """Extinction on the grid's edge, a cycle, a window after transient chaos, chaos, and escape."""
+    options = {"duration": 1, "bins": 64, "per_box": 8, "discrete": True}
+    rates = [0.5, 3.2, 3.83, 4, 4.001]
+    chain = box_chain(dt.systems.logistic, [0], [1], params={"r": rates}, **options)
+    found = basins(chain)
+    assert found.count.tolist() == [1, 1, 1, 1, 0]
+    assert (found.attractors == 0).sum(-1).tolist() == [1, 2, 3, 64, 0]
+    alone = box_chain(dt.systems.logistic, [0], [1], params={"r": rates[2]}, **options)
+    assert torch.equal(basins(alone).attractors, found.attractors[2])
+    assert torch.equal(basins(chain[2]).labels, found.labels[2])
+
+
+def test_rounding_does_not_stop_the_tent_map():
+    chain = box_chain(lambda k, y: 1 - (2 * y - 1).abs(), [0], [1], duration=4, discrete=True)
+    assert (basins(chain).attractors == 0).all()
+
+
+def test_boxes_that_no_sample_leaves_are_not_attractors():
+    chain = box_chain(linear, [-3], [3], duration=0.01, per_box=2, params={"rate": [-1, 1]})
+    assert basins(chain).count.tolist() == [1, 0]
+    assert basins(chain).labels.tolist() == [[0] * 20, [-1] * 20]
+    assert (basins(chain, returns=100).count > 1).all()
+
+
+def test_a_cycle_is_one_attractor_at_its_own_period():
+    chain = box_chain(van_der_pol, *SQUARE, duration=6.6633 / 2, bins=12, per_box=4)
+    assert basins(chain).count == 1
+
+
+def test_transient_chaos_is_not_an_attractor():
+    options = {"duration": 0.2, "bins": 10, "per_box": 2, "params": {"rho": 21}}
+    chain = box_chain(dt.systems.lorenz, [-30, -30, 0], [30, 30, 55], **options)
+    found, side = basins(chain), (8 / 3 * 20) ** 0.5
+    foci = chain.locate([[-side, -side, 20], [side, side, 20]])
+    assert found.count == 2
+    assert found.attractors.ge(0).nonzero()[:, 0].tolist() == foci.tolist()
 
 
 def test_a_large_or_slow_attractor_is_not_split():
@@ -233,10 +285,11 @@ def test_an_attractor_between_boxes_is_one():
     def flat_cycle(t, state):
         return torch.cat([van_der_pol(t, state[:2]), -state[2:]])
 
-    point = basins(box_chain(linear, *SQUARE, duration=1, bins=6, params={"rate": [-1, -2]}))
-    assert point.count.tolist() == [1, 1]
-    assert (point.attractors == 0).nonzero()[:, 1].tolist() == [14, 15, 20, 21] * 2
-    close(point.probabilities, 1)
+    chain = box_chain(linear, *SQUARE, duration=1, bins=6, params={"rate": [-1, -2]})
+    for point in (basins(chain), basins(chain, returns=100)):
+        assert point.count.tolist() == [1, 1]
+        assert set((point.attractors == 0).nonzero()[:, 1].tolist()) == {14, 15, 20, 21}
+        close(point.probabilities, 1)
     assert (
         basins(box_chain(flat_cycle, [-3] * 3, [3] * 3, duration=2, bins=6, per_box=8)).count == 1
     )

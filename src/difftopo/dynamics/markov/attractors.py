@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import number
+from difftopo._runtime.jit import Array
 from difftopo.dynamics.markov.anchors import find_anchors, first_touching
 from difftopo.dynamics.markov.chain import BoxChain, Chain, moves
+from difftopo.dynamics.markov.orbits import ESCAPES, UNKNOWN
 from difftopo.dynamics.markov.solves import Factors, Solve
 
 _LONGEST_LIFETIME, _MOST_PROBABILITIES = 1e12, 1e8
@@ -41,17 +43,20 @@ def basins(chain: Chain, *, lifetime: float = 1e9, returns: float | None = None)
     An attractor is a closed class: states that all reach each other, and no others. A set that
     holds the chain for `lifetime` moves is one too, even within a closed class.
 
-    Boxes let a chain leak where the flow does not. So in a `BoxChain` a well is also an attractor
-    if the chain comes back to its busiest box 100 times before it gets to another attractor, and
-    attractors that lie side by side are one, as round a fixed point on the corner of a box.
+    Boxes let a chain leak where the flow does not, and stick where it is slow. So the attractors of
+    a `BoxChain` are the boxes in which its long trajectories settle. Where those do not settle, or
+    there is noise, a well is also an attractor if the chain comes back to its busiest box 100 times
+    before it gets to another. Attractors that lie side by side are one, as round a fixed point on
+    the corner of a box.
+
     Attractors are numbered in the order of the states at which they are most often found.
 
     Args:
         chain: As for `hitting_probabilities`, but of any size, since the work is sparse.
         lifetime: At most 1e12. The default is about what rounding allows. Keep it far above the
             number of states in one attractor.
-        returns: In place of that 100, and for any kind of chain. Lower it to part shallow wells;
-            inf turns the rule off.
+        returns: Judge by the chain alone, of any kind, with this in place of that 100. Lower it to
+            part shallow wells; inf turns the rule off.
 
     Returns:
         `Basins`, whose `probabilities` are differentiable in the positive ones of the chain.
@@ -65,35 +70,42 @@ def basins(chain: Chain, *, lifetime: float = 1e9, returns: float | None = None)
 
     if (lifetime := number(lifetime, "lifetime", minimum=1)) > _LONGEST_LIFETIME:
         raise ValueError(f"lifetime must be at most {_LONGEST_LIFETIME:g}, got {lifetime:g}")
+    observed = chain if returns is None else None
     if returns is None:
         returns = _BOX_RETURNS if isinstance(chain, BoxChain) else math.inf
     returns = number(returns, "returns", minimum=2)
     graph, escape, dtype = moves(chain)
     batch, n, device = graph.batch_shape, escape.shape[-1], escape.device
 
-    # The batch is one chain with a block for each item. Staying put changes no outcome.
+    # The batch is one chain with a block for each item. Staying put changes no outcome, and
+    # nothing leaves a box of an attractor.
     items = math.prod(batch)
+    fates, visited = _fates(observed, items, n)
     ends = graph.edges.numpy(force=True).reshape(items, graph.edges.shape[-2], 2)
-    real = np.flatnonzero(ends[..., 0] != ends[..., 1])
-    sources, targets = (ends + n * np.arange(items)[:, None, None]).reshape(-1, 2)[real].T
+    ends = (ends.clip(0) + n * np.arange(items)[:, None, None]).reshape(-1, 2)
+    real = np.flatnonzero((ends[:, 0] != ends[:, 1]) & ~visited[ends[:, 0]])
+    sources, targets = ends[real].T
     weights, escape = graph.weights.flatten().cpu()[real], escape.flatten().cpu()
     matrix = csr_array((weights.detach().numpy(), (sources, targets)), shape=(items * n,) * 2)
     matrix.eliminate_zeros()
-    outflow = matrix.sum(1) + escape.detach().numpy()
+    outflow = matrix.sum(1) + escape.detach().numpy() * ~visited
     components, anchors, order = find_anchors(matrix, outflow, lifetime, returns)
 
-    leaders = anchors
-    if isinstance(chain, BoxChain) and len(anchors) > 1:
-        leaders = first_touching(chain, components, anchors)
+    # Where the chain sticks but a trajectory went on, the trajectory decides.
+    homes = np.where(fates[anchors] == UNKNOWN, anchors, fates[anchors])
+    heads, headed = np.unique(homes[homes != ESCAPES], return_inverse=True)
+    components[visited], leaders = components[fates[visited]], heads
+    if isinstance(chain, BoxChain) and len(heads) > 1:
+        leaders = first_touching(chain, components, heads)
     distinct, ranks = np.unique(leaders, return_inverse=True)
     counts = np.bincount(distinct // n, minlength=items)
     k = int(counts.max(initial=0))
     if k * items * n > _MOST_PROBABILITIES:
         raise ValueError(f"chain has {k:,} attractors, too many to list for its {n:,} states")
     numbers = np.full(items * n, -1)
-    numbers[anchors] = ranks - (counts.cumsum() - counts)[anchors // n]
+    numbers[anchors[homes != ESCAPES]] = (ranks - (counts.cumsum() - counts)[heads // n])[headed]
 
-    free = numbers < 0
+    free = ~np.isin(np.arange(items * n), anchors)
     system = diags_array(np.where(free, outflow, 1)) - diags_array(free * 1.0) @ matrix
     rates, pairs = weights * torch.from_numpy(free[sources]), np.stack([sources, targets])
     arrived = torch.from_numpy(numbers[:, None] == np.arange(k)).double()
@@ -101,12 +113,21 @@ def basins(chain: Chain, *, lifetime: float = 1e9, returns: float | None = None)
     ending = ending.clamp(0, 1)
 
     labels = torch.cat([1 - ending.sum(-1, keepdim=True), ending], -1).argmax(-1).numpy() - 1
-    # An attractor is the part of its basin that is in the component of one of its anchors.
+    # An attractor is the part of its basin that is in the component of one of its heads.
     keys = components.astype(np.int64) * (k + 1) + labels
-    attractors = np.where(np.isin(keys, keys[anchors]), labels, -1)
+    attractors = np.where(np.isin(keys, keys[heads]), labels, -1)
     return Basins(
         torch.from_numpy(labels).reshape(*batch, n).to(device),
         torch.from_numpy(attractors).reshape(*batch, n).to(device),
         ending.reshape(*batch, n, k).to(device, dtype),
         torch.from_numpy(counts).reshape(batch).to(device),
     )
+
+
+def _fates(chain: Chain | None, items: int, n: int) -> tuple[Array, Array]:
+    """The `fates` and `visited` of a box chain, if it has them, as those of one long chain."""
+    if not isinstance(chain, BoxChain) or chain.fates is None or chain.visited is None:
+        return np.full(items * n, UNKNOWN), np.zeros(items * n, bool)
+    fates = chain.fates.numpy(force=True).reshape(items, n)
+    fates = fates + (fates >= 0) * n * np.arange(items)[:, None]
+    return fates.ravel(), chain.visited.numpy(force=True).ravel()

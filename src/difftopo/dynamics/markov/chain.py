@@ -31,6 +31,9 @@ class BoxChain:
         low: `(d,)`, the lowest corner of the grid; `high` is the highest.
         bins: The number of boxes along each coordinate.
         periodic: For each coordinate, whether its two ends are the same place.
+        fates: `(..., n)`: where one long trajectory from each box settles, as the busiest box of
+            its attractor; -1 if it escapes, and -2 if that is not known. None under noise.
+        visited: `(..., n)`: whether each box is on one of those attractors.
 
     Examples:
         >>> import difftopo as dt
@@ -45,6 +48,8 @@ class BoxChain:
     high: Tensor
     bins: int
     periodic: tuple[bool, ...]
+    fates: Tensor | None = None
+    visited: Tensor | None = None
 
     @property
     def centers(self) -> Tensor:
@@ -85,7 +90,9 @@ class BoxChain:
     def __getitem__(self, index: Any) -> BoxChain:
         """Index the batch axes."""
         graph, parts = self.graph[index], index if isinstance(index, tuple) else (index,)
-        return replace(self, graph=graph, escape=self.escape[*parts, :])
+        by_box = {"escape": self.escape, "fates": self.fates, "visited": self.visited}
+        items = {name: x[*parts, :] for name, x in by_box.items() if x is not None}
+        return replace(self, graph=graph, **items)
 
 
 Chain = BoxChain | Graph | TensorLike

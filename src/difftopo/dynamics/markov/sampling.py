@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ from difftopo._runtime.arguments import (
     seed_number,
 )
 from difftopo._runtime.checks import require
+from difftopo._runtime.jit import Array
 from difftopo.dynamics.markov.chain import BoxChain, box_corners
-from difftopo.dynamics.problem import Field
+from difftopo.dynamics.markov.orbits import ESCAPES, UNKNOWN, Leg, settle
+from difftopo.dynamics.problem import Field, Problem, transforms_active
 from difftopo.dynamics.simulation import Simulator
 from difftopo.graphs.boxes import box_codes, box_shares
 from difftopo.persistence.networks.edge_lists import first_labels, merged
@@ -31,6 +34,9 @@ _MOST_SAMPLES = 50_000_000  # in all, with each soft share as one
 _MOST_FLIGHTS = 100  # for which a sample may stay outside the grid
 # How many widths away it may go. A runaway flow takes ever more steps, but a map only overflows.
 _FARTHEST_FLOW, _FARTHEST_MAP = 10, 1e100
+_EDGE = 1e-5  # of the grid: an attractor on its edge may be this far out, by the solver's error
+_LONGEST_LEG = 16  # moves of a long trajectory in one call of the simulator
+_MAP_STEPS = 8  # the same for a map, each of whose steps may shift digits out
 
 # Takes `(samples, ..., d)` places in bins and the flight's number, and gives their next places.
 Flight = Callable[[Tensor, int], Tensor]
@@ -54,7 +60,8 @@ def box_chain(
     """The Markov chain of a flow or map on a grid of boxes.
 
     The probability of a move from one box to another is the share of the first box's samples that
-    are in the second after `duration`.
+    are in the second after `duration`. Unless there is noise, one sample of each box is also
+    followed until it settles, for up to 4,096 moves, and `basins` takes its attractors from those.
 
     Args:
         f: The right-hand side, as for `simulate`, or a `Simulator`.
@@ -92,8 +99,9 @@ def box_chain(
     random = np.random.default_rng(seed_number(seed))
     on_failure = "raise" if outside == "clamp" else "nan"
     simulator = _simulator(f, duration, {"on_failure": on_failure, "seed": random, **options})
-    batch = simulator.pose(low, [0, duration], params).batch
-    discrete = simulator.stepping.kind == "discrete"
+    problem = simulator.pose(low.double(), [0, duration], params)
+    batch = problem.batch
+    farthest = _FARTHEST_MAP if simulator.stepping.kind == "discrete" else _FARTHEST_FLOW
     d, n, periodic = len(low), bins ** len(low), _flags(periodic, len(low))
     if (count := math.prod(batch) * n * per_box * (2**d if softness else 1)) > _MOST_SAMPLES:
         raise ValueError(
@@ -115,13 +123,53 @@ def box_chain(
     starts = _starts(bins, d, per_box, random, low.device).reshape(-1, *[1] * len(batch), d)
     places = flight(starts, 0)
     if outside == "follow":
-        places = _followed(flight, places, bins, _FARTHEST_MAP if discrete else _FARTHEST_FLOW)
+        places = _followed(flight, places, bins, farthest)
     landed = (_margin(places, bins) <= (math.inf if outside == "clamp" else 0)).movedim(0, -1)
     places = places.movedim(0, -2).where(landed[..., None], 0)
     graph = _counted(places, landed, bins, per_box, softness)
     escape = (~landed).unflatten(-1, (n, per_box)).double().mean(-1)
     dtype = result_dtype(low)
-    return BoxChain(graph.to(dtype), escape.to(dtype), low, high, bins, periodic)
+    chain = BoxChain(graph.to(dtype), escape.to(dtype), low, high, bins, periodic)
+    if simulator.equation is not None or transforms_active() or 0 in batch:
+        return chain
+
+    leg = _leg(simulator, problem, chain, farthest if outside == "follow" else 0)
+    firsts = starts[::per_box].reshape(n, d).numpy(force=True)
+    fates, visited = settle(leg, firsts, math.prod(batch), bins, periodic)
+    if outside == "clamp":
+        fates[fates == ESCAPES] = UNKNOWN
+    fates, visited = (torch.from_numpy(x).view(*batch, n).to(low.device) for x in (fates, visited))
+    return replace(chain, fates=fates, visited=visited)
+
+
+def _leg(simulator: Simulator, problem: Problem, chain: BoxChain, farthest: float) -> Leg:
+    """Several moves at once, until a trajectory is over `farthest` grids outside."""
+    stepping, duration, bins = simulator.stepping, problem.times[-1], chain.bins
+    origin, end = (x.double().numpy(force=True) for x in (chain.low, chain.high))
+    width, is_map = (end - origin) / bins, stepping.kind == "discrete"
+    longest = max(1, _MAP_STEPS // int(duration)) if is_map else _LONGEST_LEG
+    if simulator.prepare(problem)[1].reads_time:
+        stepping = stepping.forced(problem.times)
+    limits = {"max_step": stepping.max_step, "max_steps": _LONGEST_LEG * stepping.max_steps}
+    simulator = simulator.with_options(on_failure="nan", **limits)
+
+    @torch.no_grad()
+    def leg(places: Array, items: Array, done: int, wanted: int) -> Array:
+        moves = min(wanted, longest, max(1, done))  # a runaway is dropped before it gets costly
+        y0 = torch.from_numpy(origin + places * width).to(chain.low.device)
+        params = {name: x[items] for name, x in problem.params.items()}
+        states = simulator(y0, duration * np.arange(done, done + moves + 1), params=params)
+        with np.errstate(over="ignore", invalid="ignore"):
+            ends = (states[:, 1:].numpy(force=True) - origin) / width
+            wrapped = ((ends // bins != 0) & chain.periodic).any((0, 2))
+            ends = np.where(chain.periodic, ends % bins, ends)
+        if is_map and wrapped.any():  # its formula may hold only inside the grid
+            ends = ends[:, : wrapped.argmax() + 1]
+        near = (np.abs(ends / bins - 0.5) <= 0.5 + farthest + _EDGE).all(-1)
+        ends[~np.logical_and.accumulate(near, 1)] = np.nan
+        return ends
+
+    return leg
 
 
 def _corners(low: TensorLike, high: TensorLike) -> tuple[Tensor, Tensor]:
