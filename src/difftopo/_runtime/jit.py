@@ -6,8 +6,13 @@ from typing import Any, TypeVar, cast
 import numba
 from numpy.typing import NDArray
 
+from difftopo._runtime.parts import PartCompiler
+from difftopo._runtime.sources import sources_digest
+
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -16,36 +21,50 @@ def kernel(function: Function) -> Function:
     Division by zero gives inf or NaN as in NumPy. `fastmath` stays off: it would make
     infinite bars and NaN checks undefined.
     """
-    return _compile(function)
+    if numba.config.DISABLE_JIT:
+        return function
+    try:
+        whole = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
+        # numba looks only at the kernel's own file, and would run old callees after an upgrade.
+        whole._cache._cache_file._source_stamp = sources_digest(function.__module__)
+    except (RuntimeError, OSError):  # no folder is writable, or the source is not in a file
+        whole = numba.njit(function, nogil=True, **_OPTIONS)
+    part: Any = _part(function)  # what other kernels get when they call this one
+    whole.get_call_template, whole.get_overload = part.get_call_template, part.get_overload
+    return cast(Function, whole)
 
 
 def leaf(function: Function) -> Function:
     """Compile a hot function that only kernels call and that allocates nothing.
 
     It does without reference counting, whose atomic updates on every array argument would cost
-    more than a short body, and without a Python entry point, which shortens compilation.
+    more than a short body.
     """
-    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+    return _part(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
-    """A `leaf` so short that passing its arrays would cost more than its body."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+    """A `leaf` that is optimised alone, and then copied into each caller.
+
+    That suits a body so short that passing its arrays would cost more, and a tight loop, which
+    LLVM may fail to vectorise once it lies among its caller's code.
+    """
+    return _part(function, _nrt=False, forceinline=True)
 
 
-def _compile(function: Function, **options: bool) -> Function:
-    options = {"nogil": True, "no_cfunc_wrapper": True, **options}
-    try:
-        compiled = numba.njit(function, cache=True, error_model="numpy", **options)
-    except RuntimeError:  # neither the install nor the user's cache folder is writable
-        compiled = numba.njit(function, error_model="numpy", **options)
-    if not numba.config.DISABLE_JIT:
-        # Otherwise each constant that a kernel passes to this one compiles another copy of it.
-        resolve = compiled.get_call_template
-        compiled.get_call_template = lambda types, named: resolve(
-            tuple(map(numba.types.unliteral, types)), named
-        )
-    return cast(Function, compiled)
+def _part(function: Function, forceinline: bool = False, **options: bool) -> Function:
+    if numba.config.DISABLE_JIT:
+        return function
+    options["forceinline"] = forceinline  # left unset, it would be inherited from the first caller
+    part = numba.njit(
+        function, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS, **options
+    )
+    # Otherwise each constant that a kernel passes to this one compiles another copy of it.
+    resolve = part.get_call_template
+    part.get_call_template = lambda types, named: resolve(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return cast(Function, part)
 
 
 @inlined

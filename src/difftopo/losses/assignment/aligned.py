@@ -6,7 +6,7 @@ that line, so some optimal matching keeps their order, and it is found as an edi
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.losses.assignment.costs import Metric, fill_costs
 from difftopo.losses.assignment.paths import Side
@@ -79,7 +79,7 @@ def align(
                 i, j = i + 1, j + 1
 
 
-@leaf
+@inlined
 def _add_row(totals: Array, choices: Array, costs: Array, exits: Array, exit_cost: float) -> None:
     for j in range(len(costs)):
         paired, dropped = totals[j + 1] + costs[j], totals[j] + exit_cost

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel
 from difftopo.persistence.cubical.pairs import NEVER, Pairs
 from difftopo.persistence.structures.bitsets import lowest_bit
 
@@ -25,7 +25,7 @@ def signal_pairs(signals: Array, sign: float) -> Pairs:
     return Pairs(counts, pairs.reshape(-1, 2, 1))
 
 
-@leaf
+@inlined
 def find_turns(signal: Array, sign: float, turns: Array) -> int:
     """Write the positions of the troughs and peaks, first and last a trough; return how many."""
     count, last = np.uint64(0), len(signal) - 1
@@ -47,7 +47,7 @@ def find_turns(signal: Array, sign: float, turns: Array) -> int:
     return int(np.int64(count))
 
 
-@leaf
+@inlined
 def _cancel_ripples(
     signal: Array, sign: float, turns: Array, count: int, pairs: Array, row: Any
 ) -> tuple[int, Any]:

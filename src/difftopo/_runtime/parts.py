@@ -1,0 +1,33 @@
+"""Compile a function that only kernels call as far as LLVM's bitcode, and no further.
+
+numba would optimise it and emit its machine code, and then do both again within each caller, and
+each caller's caller. Left to the one kernel that Python calls, that work is done once.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+
+class PartCompiler(Compiler):
+    """numba's own pipeline, writing into a library that can be linked but not run."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        library = _Bitcode if self.state.flags.forceinline else _UnoptimisedBitcode
+        self.state.library = library(self.state.targetctx.codegen(), "part")
+
+
+class _Bitcode(JITCodeLibrary):
+    # An environment serves the way in from Python, which a part does not have.
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _UnoptimisedBitcode(_Bitcode):
+    def _optimize_final_module(self) -> None:
+        pass

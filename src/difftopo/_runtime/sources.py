@@ -1,0 +1,31 @@
+"""Tell when the text that a cached kernel was compiled from has changed."""
+
+import hashlib
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+
+@cache
+def sources_digest(module: str) -> bytes:
+    """A hash of `module`, and of all in its package that it imports, however indirectly."""
+    reached = [module]
+    for name in reached:
+        reached += [other for other in _read(name)[1] if other not in reached]
+    return hashlib.sha256(b"".join(_read(name)[0] for name in sorted(reached))).digest()
+
+
+@cache
+def _read(name: str) -> tuple[bytes, set[str]]:
+    """The hash of one module's text, and the modules of its package that it imports."""
+    module, package = sys.modules[name], name.partition(".")[0] + "."
+    source = Path(module.__file__ or "").read_bytes()
+    imported = set(re.findall(r"\nfrom (\S+) import", source.decode()))
+    imported |= {x.__name__ for x in vars(module).values() if isinstance(x, ModuleType)}
+    # A package only gathers names, and may be part of the way through its own imports.
+    ours = {
+        x for x in imported if x.startswith(package) and not hasattr(sys.modules[x], "__path__")
+    }
+    return hashlib.sha256(source).digest(), ours
