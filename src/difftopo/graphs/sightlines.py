@@ -1,7 +1,7 @@
 """Kernels that find which earlier samples each sample sees, in time linear in the answer.
 
-Those that sample j sees are `seen[starts[j] : starts[j + 1]]`, nearest first. The signals of a
-group follow one another in `seen`.
+In a natural graph, those that sample j sees are `seen[starts[j] : starts[j + 1]]`,
+nearest first. The signals of a group follow one another in `seen`.
 """
 
 import math
@@ -17,25 +17,40 @@ _PATIENCE = 64  # samples
 
 
 @kernel
-def horizontal(signals: Array, starts: Array, seen: Array, stop: Array) -> None:
-    """Keep the samples that nothing later has hidden on a stack, where they descend."""
-    n, count = signals.shape[1], 0
-    stack, heights = np.empty(n + 1, np.int32), np.empty(n + 1, np.float64)
+def horizontal(signals: Array, degrees: Array, edges: Array) -> int:
+    """Fill `degrees`, or else `(signals, 2 n, 2)` edges; one of the two is empty.
+
+    The samples that nothing later has hidden wait on a stack, where they descend. Returns the most
+    edges of any signal, or -1 if a sample is not finite.
+    """
+    n, most, listed = signals.shape[1], 0, edges.size > 0
+    stack, heights = np.zeros(n + 1, np.uint32), np.empty(n + 1, np.float64)
     heights[0] = np.inf
     for item in range(len(signals)):
-        if stopped(stop):
-            return
-        top = 0
+        top = count = 0
         for j in range(n):
-            starts[item, j], height = count, signals[item, j]
-            while heights[top] < height:
-                seen[count] = stack[top]
-                count, top = count + 1, top - 1
-            seen[count] = stack[top]
-            count += top > 0
-            top += heights[top] != height  # an equal one is hidden, and so replaced
-            stack[top], heights[top] = j, height
-        starts[item, n] = count
+            height, before = signals[item, j], count
+            if not abs(height) < np.inf:
+                return -1
+            while True:
+                i, hidden = stack[np.uint64(top)], heights[np.uint64(top)] < height
+                if listed:
+                    edges[item, np.uint64(count), 0], edges[item, np.uint64(count), 1] = i, j
+                else:
+                    degrees[item, i] += top > 0
+                count += top > 0
+                if not hidden:
+                    break
+                top -= 1
+            if not listed:
+                degrees[item, j] = count - before
+            top += heights[np.uint64(top)] != height  # an equal one is hidden, and so replaced
+            stack[np.uint64(top)], heights[np.uint64(top)] = j, height
+        if listed:
+            for k in range(count, 2 * n):
+                edges[item, k, 0], edges[item, k, 1] = -1, -1
+        most = max(most, count)
+    return most
 
 
 @kernel
@@ -79,7 +94,7 @@ def fewest_natural(signals: Array, times: Array, enough: int, stop: Array) -> in
 
 @kernel
 def near_one(rows: Array) -> Array:
-    """Scaled by a power of two, which is exact, so that no product overflows or vanishes."""
+    """In float64, scaled exactly by a power of two, so that no product overflows or vanishes."""
     scaled = np.empty(rows.shape)
     for item in range(len(rows)):
         largest = 0.0

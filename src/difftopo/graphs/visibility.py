@@ -9,7 +9,7 @@ from torch import Tensor
 
 from difftopo._runtime.arguments import TensorLike, as_floats, check_finite, choice
 from difftopo._runtime.jit import Array
-from difftopo._runtime.operators import dynamic_size
+from difftopo._runtime.operators import dynamic_size, is_plain
 from difftopo._runtime.threads import map_chunks
 from difftopo.graphs import sightlines
 from difftopo.persistence.networks.edge_lists import first_labels
@@ -84,7 +84,10 @@ def visibility_degrees(
 
 def _graph(signal: Tensor, times: TensorLike | None, natural: bool, directed: bool) -> Graph:
     edges = _look(signal, times, natural, False)
-    weights = edges.select(-1, 1).clamp(0, 1).to(signal.dtype)  # a later end is at least 1
+    if signal.numel() == signal.shape[-1] and is_plain(edges):  # one signal has no padding
+        weights = torch.ones(edges.shape[:-1], dtype=signal.dtype, device=edges.device)
+    else:
+        weights = (edges[..., 1] >= 0).to(signal.dtype)
     return Graph(edges, weights, first_labels(signal.shape[-1], signal), directed)
 
 
@@ -107,20 +110,38 @@ def _as_times(times: Any, signal: Tensor) -> Tensor:
 
 
 def _compute(signals: Array, times: Array | None, natural: bool, degrees: bool) -> Array:
-    check_finite(signals, "x")
     if times is not None:
         check_finite(times, "times")
         if (times[:, 1:] <= times[:, :-1]).any():
             raise ValueError("times must be strictly increasing")
+    return _natural(signals, times, degrees) if natural else _horizontal(signals, degrees)
+
+
+def _horizontal(signals: Array, degrees: bool) -> Array:
     batch, n = signals.shape
-    seconds, group = signals.size * (2e-8 + 2e-9 * n * natural), max(1, _GROUP // n)
+    counts = np.empty((batch, n * degrees), np.int64)
+    edges = np.empty((batch, 0 if degrees else 2 * n, 2), np.int64)
+
+    def job(start: int, end: int, stop: Array) -> int:
+        return sightlines.horizontal(signals[start:end], counts[start:end], edges[start:end])
+
+    sizes = map_chunks(job, batch, seconds=2e-8 * signals.size)
+    if -1 in sizes:
+        check_finite(signals, "x")
+    return counts if degrees else np.ascontiguousarray(edges[:, : max(sizes)])
+
+
+def _natural(signals: Array, times: Array | None, degrees: bool) -> Array:
+    check_finite(signals, "x")
+    batch, n = signals.shape
+    seconds, group = signals.size * (2e-8 + 2e-9 * n), max(1, _GROUP // n)
 
     def look(start: int, end: int, stop: Array) -> Iterator[tuple[slice, Array, Array]]:
         """A few signals at a time, so that degrees never need all the edges of a batch."""
         for first in range(start, end, group):
             rows = slice(first, min(first + group, end))
             moments = None if times is None else times[rows]
-            starts, seen = _sightlines(signals[rows], moments, natural, stop)
+            starts, seen = _sightlines(signals[rows], moments, stop)
             if stop[0]:
                 return
             yield rows, starts, seen
@@ -141,7 +162,7 @@ def _compute(signals: Array, times: Array | None, natural: bool, degrees: bool) 
         for rows, starts, seen in look(start, end, stop):
             groups.append((rows, starts, seen))
             sizes.append(size := int((starts[:, -1] - starts[:, 0]).max()))
-            if natural and batch * size > MOST_EDGES:  # all are padded to the largest
+            if batch * size > MOST_EDGES:  # all are padded to the largest
                 raise _too_many_edges()
 
     map_chunks(keep, batch, seconds=seconds)
@@ -155,18 +176,11 @@ def _compute(signals: Array, times: Array | None, natural: bool, degrees: bool) 
     return edges
 
 
-def _sightlines(
-    signals: Array, times: Array | None, natural: bool, stop: Array
-) -> tuple[Array, Array]:
+def _sightlines(signals: Array, times: Array | None, stop: Array) -> tuple[Array, Array]:
     """The `starts` and `seen` of the kernels."""
     batch, n = signals.shape
-    starts, heights = np.empty((batch, n + 1), np.int64), signals.astype(np.float64, copy=False)
-    if not natural:
-        seen = np.empty(2 * signals.size, np.int32)
-        sightlines.horizontal(heights, starts, seen, stop)
-        return starts, seen
-    times = np.arange(float(n))[None] if times is None else times.astype(np.float64, copy=False)
-    heights, times = sightlines.near_one(heights), sightlines.near_one(times)
+    starts, heights = np.empty((batch, n + 1), np.int64), sightlines.near_one(signals)
+    times = np.arange(float(n))[None] if times is None else sightlines.near_one(times)
     room = 64 * signals.size  # pages that are never written cost nothing
     counted = signals.size * n <= 2 * MOST_EDGES  # so few samples cannot pass the limit
     while True:

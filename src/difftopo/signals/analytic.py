@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import (
     TensorLike,
+    as_dtype,
     as_floats,
     choice,
     finite_number,
@@ -16,7 +18,10 @@ from difftopo._runtime.arguments import (
     result_dtype,
     widened,
 )
-from difftopo._runtime.operators import is_tracked
+from difftopo._runtime.jit import Array
+from difftopo._runtime.operators import is_plain, is_tracked
+from difftopo.signals.kernels.moments import centred_rows
+from difftopo.signals.kernels.phases import complete_polar
 from difftopo.signals.products import plain_analytic, quadrature
 from difftopo.signals.series import (
     as_series,
@@ -24,6 +29,7 @@ from difftopo.signals.series import (
     check_length,
     check_time_is_last,
     finite,
+    host_rows,
     in_blocks,
     running_mean,
     unit_of,
@@ -82,8 +88,38 @@ class Analysis(NamedTuple):
         margin = min(int(trim * samples), (samples - 3) // 2)
         return cls(rate, smooth, detrend, margin, samples - 2 * margin)
 
-    def polar(self, series: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def polar(self, series: Tensor) -> tuple[Tensor, ...]:
         """The amplitude, phase and frequency of finite series, in at least float32."""
+        return self.parted(self.joined(series))
+
+    def parted(self, joined: Tensor) -> tuple[Tensor, ...]:
+        return joined.split_with_sizes([self.kept, self.kept, self.kept - 1], -1)
+
+    def joined(self, series: Tensor) -> Tensor:
+        """The three parts of `polar`, one after another."""
+        if is_plain(series) and series.numel():
+            return torch.from_numpy(self._joined_on_host(series).reshape(*series.shape[:-1], -1))
+        real, unit = self._prepared(series)
+        kept = slice(self.margin, self.margin + self.kept)
+        amplitude, phase = _polar(real[..., kept], quadrature(real)[..., kept])
+        turns = phase.diff()
+        turns = turns.sub((turns.detach() / math.tau).round(), alpha=math.tau)
+        return torch.cat([amplitude * unit, phase, turns * self.rate], -1)
+
+    def _joined_on_host(self, series: Tensor) -> Array:
+        if self.smooth == 1 and self.detrend is not None:
+            real, units, _ = centred_rows(host_rows(series), linear=self.detrend == "linear")
+        else:
+            real, units = map(host_rows, self._prepared(series))
+        imaginary, kept = host_rows(quadrature(torch.from_numpy(real))), self.kept
+        joined = np.empty((len(real), 3 * kept - 1), real.dtype)
+        y, x = (torch.from_numpy(z[:, self.margin : self.margin + kept]) for z in (imaginary, real))
+        torch.atan2(y, x, out=torch.from_numpy(joined[:, kept : 2 * kept]))  # NumPy's is slower
+        complete_polar(real, imaginary, units.ravel(), _least_square(x.dtype), self.rate, joined)
+        return joined
+
+    def _prepared(self, series: Tensor) -> tuple[Tensor, Tensor]:
+        """Smoothed and detrended, in a unit that makes it about 1; and that unit."""
         real = widened(series)
         if self.detrend is None:
             unit = unit_of(real)
@@ -95,11 +131,7 @@ class Analysis(NamedTuple):
             real = real if self.detrend is None else real - real.mean(-1, keepdim=True)
         if self.detrend == "linear":
             real = without_slope(real)
-        kept = slice(self.margin, self.margin + self.kept)
-        amplitude, phase = _polar(real[..., kept], quadrature(real)[..., kept])
-        turns = phase.diff()
-        turns = turns.sub((turns.detach() / math.tau).round(), alpha=math.tau)
-        return amplitude * unit, phase, turns * self.rate
+        return real, unit
 
 
 def analytic_signal(x: TensorLike) -> Tensor:
@@ -153,11 +185,13 @@ def hilbert(
     """
     series = finite(as_series(x))
     analysis = Analysis.of(series, rate, smooth, detrend, trim)
-    dtype, kept = result_dtype(series), analysis.kept
-    parts = in_blocks(lambda block: torch.cat(analysis.polar(block), -1).to(dtype), series)
-    places = torch.arange(kept, dtype=wide_dtype(series), device=series.device)
-    times = (places + analysis.margin + (analysis.smooth - 1) / 2) / analysis.rate
-    amplitude, phase, frequency = parts.split([kept, kept, kept - 1], -1)
+    dtype, first = result_dtype(series), analysis.margin + (analysis.smooth - 1) / 2
+    parts = in_blocks(lambda block: as_dtype(analysis.joined(block), dtype), series)
+    places = torch.arange(
+        first, first + analysis.kept, dtype=wide_dtype(series), device=series.device
+    )
+    amplitude, phase, frequency = analysis.parted(parts)
+    times = places if analysis.rate == 1 else places / analysis.rate
     return Oscillation(amplitude, phase, frequency, times)
 
 
@@ -228,11 +262,15 @@ def guarded_root(squares: Tensor) -> Tensor:
 def _polar(real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
     """Length and angle, of numbers scaled to about 1 or less. Both are 0 within rounding of 0."""
     squares = real.square().addcmul(imaginary, imaginary)
-    origin = squares < (4 * torch.finfo(real.dtype).eps) ** 2
+    origin = squares < _least_square(real.dtype)
     if is_tracked(squares):
         squares, real = squares.masked_fill(origin, 1), real.masked_fill(origin, 1)
     length, angle = squares.sqrt(), torch.atan2(imaginary, real)
     return length.masked_fill(origin, 0), angle.masked_fill(origin, 0)
+
+
+def _least_square(dtype: torch.dtype) -> float:
+    return (4 * torch.finfo(dtype).eps) ** 2
 
 
 def _mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:

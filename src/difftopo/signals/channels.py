@@ -34,7 +34,7 @@ def principal_component(x: TensorLike, *, standardize: bool = False) -> Tensor:
     series = as_series(x)
     if series.ndim < 2 or series.shape[-2] == 0:
         raise ValueError(f"x must be (..., channels, samples), got shape {tuple(series.shape)}")
-    values = standardized(finite(widened(series))) if standardize else widened(series)
+    values = standardized(widened(series), "x") if standardize else widened(series)
     tall, unit = values.shape[-2] > values.shape[-1], values.new_ones(1)
     scatter = _scatter_in_one_pass(values) if is_plain(values) and not tall else None
     if scatter is None:

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import TensorLike, as_dtype, integer, result_dtype, widened
-from difftopo._runtime.operators import is_tracked
-from difftopo.signals.products import circular_sums, lagged_products, upper_lagged_products
-from difftopo.signals.series import as_pair, as_series, finite, standardized, transpose_hint
+from difftopo._runtime.operators import is_plain
+from difftopo.signals.products import correlation_sums, lagged_products, upper_lagged_products
+from difftopo.signals.series import as_pair, as_series, standardized, transpose_hint
 
 _MOST_SHORT_SERIES = 30_000  # their matrix takes 7 GB
 _SHORT = 100  # series for each sample
@@ -48,8 +49,7 @@ def cross_correlation(
     lag = 0 if max_lag is None else integer(max_lag, "max_lag", minimum=0)
     first, second = as_pair(x, y, samples=max(2, lag + 1), purpose=f"a correlation at lag {lag}")
     lag = first.shape[-1] - 1 if max_lag is None else lag
-    found = circular_sums(_scores(first, "x"), _scores(second, "y"), lag)
-    found = torch.cat([found[..., found.shape[-1] - lag :], found[..., : lag + 1]], -1)
+    found = correlation_sums(_scores(first, "x"), _scores(second, "y"), -lag, lag)
     return _averaged(found, first, -lag, unbiased)
 
 
@@ -64,8 +64,7 @@ def autocorrelation(x: TensorLike, max_lag: int | None = None, *, unbiased: bool
     series = as_series(x, samples=max(2, lag + 1), purpose=f"a correlation at lag {lag}")
     lag = series.shape[-1] - 1 if max_lag is None else lag
     scores = _scores(series, "x")
-    sums = circular_sums(scores, scores, lag)[..., : lag + 1].contiguous()
-    return _averaged(sums, series, 0, unbiased)
+    return _averaged(correlation_sums(scores, scores, 0, lag), series, 0, unbiased)
 
 
 def correlation_matrix(x: TensorLike, *, lag: int = 0) -> Tensor:
@@ -148,7 +147,7 @@ def many_series(x: TensorLike, samples: int, purpose: str) -> Tensor:
 
 
 def _scores(series: Tensor, name: str) -> Tensor:
-    return standardized(finite(widened(series), name))
+    return standardized(widened(series), name)
 
 
 def _averaged(sums: Tensor, series: Tensor, first_lag: int = 0, unbiased: bool = False) -> Tensor:
@@ -158,5 +157,9 @@ def _averaged(sums: Tensor, series: Tensor, first_lag: int = 0, unbiased: bool =
         lags = torch.arange(first_lag, first_lag + sums.shape[-1], device=sums.device)
         return (sums / (samples - lags.abs())).to(result_dtype(series))
     # Only rounding takes a correlation past 1, where its derivative is 0 anyway.
-    found = (sums / samples).clamp(-1, 1) if is_tracked(sums) else sums.div_(samples).clamp_(-1, 1)
-    return as_dtype(found, result_dtype(series))
+    if is_plain(sums):
+        values = sums.numpy(force=True)
+        np.maximum(np.minimum(values, samples, out=values), -samples, out=values)
+        values /= samples
+        return as_dtype(sums, result_dtype(series))
+    return (sums / samples).clamp(-1, 1).to(result_dtype(series))

@@ -16,7 +16,7 @@ from difftopo._runtime.threads import map_chunks
 from difftopo.signals.kernels.delays import METHODS
 from difftopo.signals.kernels.neighbours import false_share
 from difftopo.signals.kernels.patterns import pattern_entropies
-from difftopo.signals.products import circular_sums
+from difftopo.signals.products import correlation_sums
 from difftopo.signals.series import (
     as_rows,
     as_series,
@@ -168,7 +168,7 @@ def false_neighbors(
 def _decay_lags(rows: Tensor) -> Tensor:
     """The first lag with an autocorrelation below 1/e, or 0 if it is in none of the first half."""
     scores, reach = standardized(rows), rows.shape[-1] // 2
-    sums = circular_sums(scores, scores, reach)[..., : reach + 1]
+    sums = correlation_sums(scores, scores, 0, reach)
     return (sums < rows.shape[-1] / math.e).byte().argmax(-1)
 
 

@@ -14,10 +14,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import without_autocast
+from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import is_plain
 from difftopo.signals.series import windows
 
 _CACHED = 2**16  # samples
+_COMPLEX = {4: np.complex64, 8: np.complex128}
 _MOST_HELD, _FEWEST_ROWS = 2**19, 4  # lagged products at a time
 
 
@@ -26,33 +28,36 @@ def quadrature(series: Tensor) -> Tensor:
     if series.numel() == 0:  # which torch's FFT refuses
         return series
     fft, options, (values,) = fourier(series)
-    return torch.as_tensor(_quarter_turned(values, fft, options))
+    return as_tensor(_quarter_turned(values, fft, options))
 
 
 def plain_analytic(series: Tensor) -> Tensor | None:
     """`series` plus i times its `quadrature`; None unless it `is_plain` and its squares add up."""
-    if not is_plain(series):
-        return None
     fft, options, (values,) = fourier(series)
-    if not np.vdot(values, values) < np.inf:
+    if fft is torch.fft or not np.vdot(values, values) < np.inf:
         return None
-    rows = values.reshape(-1, values.shape[-1])
-    found, step = np.empty(rows.shape, f"c{2 * rows.itemsize}"), max(1, _CACHED // rows.shape[1])
-    for start in range(0, len(rows), step):
-        block, part = rows[start : start + step], found[start : start + step]
+    found = np.empty(values.shape, _COMPLEX[values.itemsize])
+    blocks = [(values, found)]
+    if values.size > _CACHED:
+        rows, parts = (x.reshape(-1, values.shape[-1]) for x in (values, found))
+        step = max(1, _CACHED // rows.shape[1])
+        blocks = [(rows[k : k + step], parts[k : k + step]) for k in range(0, len(rows), step)]
+    for block, part in blocks:
         part.real, part.imag = block, _quarter_turned(block, fft, options)
-    return torch.from_numpy(found.reshape(values.shape))
+    return torch.from_numpy(found)
 
 
-def circular_sums(first: Tensor, second: Tensor, max_lag: int) -> Tensor:
-    """sum(first[t] second[t + lag]) at place `lag`, negative lags counting from the end."""
-    size = smooth_size(first.shape[-1] + max_lag)  # padded, so that no lag asked for wraps round
+def correlation_sums(first: Tensor, second: Tensor, least_lag: int, max_lag: int) -> Tensor:
+    """sum(first[t] second[t + lag]) for each lag from `least_lag`, which is 0 or `-max_lag`."""
     if first.numel() == 0 or second.numel() == 0:
-        return (first * second)[..., :1].repeat_interleave(size, -1)
-    fft, options, values = fourier(first, second)
+        return (first * second)[..., :1].repeat_interleave(max_lag - least_lag + 1, -1)
+    size = smooth_size(first.shape[-1] + max_lag)  # padded, so that no lag asked for wraps round
+    fft, options, values = fourier(first) if second is first else fourier(first, second)
     spectrum = fft.rfft(values[0], size, **options)
     other = spectrum if second is first else fft.rfft(values[1], size, **options)
-    return torch.as_tensor(fft.irfft(spectrum.conj() * other, size, **options))
+    sums = fft.irfft(spectrum.conj() * other, size, **options)
+    join = torch.cat if fft is torch.fft else np.concatenate
+    return as_tensor(join([sums[..., size + least_lag :], sums[..., : max_lag + 1]], -1))
 
 
 def lagged_products(series: Tensor, lag: int) -> Tensor:
@@ -62,7 +67,7 @@ def lagged_products(series: Tensor, lag: int) -> Tensor:
         sums = values[..., : series.shape[-1] - lag] @ values[..., lag:].mT
     if lag == 0 and isinstance(sums, Tensor):
         return (sums + sums.mT) / 2
-    return torch.as_tensor(sums)
+    return as_tensor(sums)
 
 
 def upper_lagged_products(series: Tensor, max_lag: int) -> Iterator[Tensor]:
@@ -102,6 +107,11 @@ def fourier(*tensors: Tensor) -> tuple[ModuleType, dict[str, int], list[Any]]:
     import scipy.fft
 
     return scipy.fft, {"workers": torch.get_num_threads()}, [x.numpy(force=True) for x in tensors]
+
+
+def as_tensor(values: Tensor | Array) -> Tensor:
+    """What came of the values that `fourier` gave."""
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
 
 
 def smooth_size(least: int) -> int:

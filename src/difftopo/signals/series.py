@@ -19,7 +19,7 @@ from difftopo._runtime.arguments import (
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator, is_plain, is_transformed
-from difftopo.signals.kernels.moments import centre, fill_running_means
+from difftopo.signals.kernels.moments import centred_rows, fill_running_means
 
 # The samples worked on at a time: what stays in a CPU's cache, and what keeps a GPU busy.
 _HOST_BLOCK, _DEVICE_BLOCK = 2**17, 2**24
@@ -177,20 +177,13 @@ def centred(series: Tensor) -> tuple[Tensor, Tensor]:
     A constant series gives exact zeros.
     """
     if is_plain(series):
-        return _centred_on_host(series, False)
+        departures, units, _ = centred_rows(host_rows(series))
+        shaped = departures.reshape(series.shape), units.reshape(*series.shape[:-1], 1)
+        return torch.from_numpy(shaped[0]), torch.from_numpy(shaped[1])
     halved = torch.add(series[..., :1].detach() / -2, series, alpha=0.5)  # cannot overflow
     unit = unit_of(halved)
     scaled = halved.div_(unit)
     return scaled.sub_(scaled.mean(-1, keepdim=True)), 2 * unit
-
-
-def _centred_on_host(series: Tensor, scores: bool) -> tuple[Tensor, Tensor]:
-    rows, shape = host_rows(series), series.shape
-    departures, units = np.empty_like(rows), np.empty(len(rows), rows.dtype)
-    centre(rows, scores, departures, units)
-    return torch.from_numpy(departures.reshape(shape)), torch.from_numpy(
-        units.reshape(*shape[:-1], 1)
-    )
 
 
 def unit_of(series: Tensor) -> Tensor:
@@ -200,11 +193,14 @@ def unit_of(series: Tensor) -> Tensor:
     return unit.masked_fill(unit == 0, 1)
 
 
-def standardized(series: Tensor) -> Tensor:
-    """With mean 0 and variance 1; a constant series gives zeros."""
+def standardized(series: Tensor, name: str | None = None) -> Tensor:
+    """With mean 0 and variance 1; a constant series gives zeros. With a `name`, it is checked."""
     if is_plain(series):
-        return _centred_on_host(series, True)[0]
-    departures, _ = centred(series)
+        scores, _, sound = centred_rows(host_rows(series), scores=True)
+        if name and not sound:
+            finite(series, name)
+        return torch.from_numpy(scores.reshape(series.shape))
+    departures, _ = centred(finite(series, name) if name else series)
     variance = departures.square().mean(-1, keepdim=True)
     return departures * variance.masked_fill(variance == 0, 1).rsqrt()
 

@@ -10,7 +10,7 @@ from difftopo._runtime.arguments import TensorLike, number, result_dtype, widene
 from difftopo.signals.embedding import delayed_copies
 from difftopo.signals.entropies import entropy
 from difftopo.signals.ordinal import checked, pattern_ranks
-from difftopo.signals.series import finite, in_blocks, standardized
+from difftopo.signals.series import in_blocks, standardized
 
 _LARGEST = 7  # 8! numbers take 320 kB for each sample
 _MOST_HELD = 2**22  # probabilities, while they are only being added up
@@ -77,7 +77,7 @@ def _rises_and_ranks(
 ) -> tuple[Tensor, Tensor]:
     """Of all samples of a pattern but the first: `(..., k, patterns)` and `(dimension!, k)`."""
     softness = number(softness, "softness", minimum=0, strict=True)
-    scores = standardized(finite(widened(series)))
+    scores = standardized(widened(series), "x")
     first, *later = delayed_copies(scores, dimension, delay, stride)
     sharpest = math.sqrt(torch.finfo(scores.dtype).tiny)  # any sharper would overflow
     rises = torch.stack([copy - first for copy in later], -2) / max(softness, sharpest)

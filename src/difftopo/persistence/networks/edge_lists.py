@@ -142,4 +142,5 @@ def ends_of(places: Tensor, n: int) -> Tensor:
 
 def first_labels(n: int, like: Tensor) -> Tensor:
     """The labels 0 to n - 1, for each row of `like`."""
-    return torch.arange(n, device=like.device).expand(*like.shape[:-1], n)
+    labels = torch.arange(n, device=like.device)
+    return labels if like.ndim == 1 else labels.expand(*like.shape[:-1], n)

@@ -7,10 +7,20 @@ import numpy as np
 from difftopo._runtime.jit import Array, kernel, leaf
 
 
+def centred_rows(
+    rows: Array, *, scores: bool = False, linear: bool = False
+) -> tuple[Array, Array, bool]:
+    """The results of `centred`, and whether the rows were finite.
+
+    With `scores` the departures are `standardized`, and with `linear` they are `without_slope`.
+    """
+    departures, units = np.empty_like(rows), np.empty(len(rows), rows.dtype)
+    return departures, units, _centre(rows, scores, linear, departures, units)
+
+
 @kernel
-def centre(rows: Array, scores: bool, departures: Array, units: Array) -> None:
-    """Fill the results of `centred`; with `scores`, scale the departures to a variance of 1."""
-    n = rows.shape[1]
+def _centre(rows: Array, scores: bool, linear: bool, departures: Array, units: Array) -> bool:
+    n, sound = rows.shape[1], True
     for item in range(len(rows)):
         x, y = rows[item], departures[item]
         half = x[0] / 2
@@ -22,10 +32,19 @@ def centre(rows: Array, scores: bool, departures: Array, units: Array) -> None:
         mean, units[item] = _sum(y, False) / n, 2 * unit
         for t in range(n):
             y[t] -= mean
+        sound &= math.isfinite(mean)
+        if linear:
+            middle, slope = (n - 1) / 2, 0.0
+            for t in range(n // 2):
+                slope += (y[np.uint64(n - 1 - t)] - y[t]) * (middle - t)
+            slope /= (n * n - 1.0) * n / 12
+            for t in range(n):
+                y[t] -= slope * (t - middle)
         if scores:
             factor = 1 / math.sqrt(_sum(y, True) / n or 1.0)
             for t in range(n):
                 y[t] *= factor
+    return sound
 
 
 @leaf
