@@ -39,6 +39,7 @@ nav:
       - cubical.md
       - networks.md
       - complexes.md
+      - cycles.md
       - directed.md
       - distances.md
   - Training:

@@ -3,9 +3,13 @@
 A delay has held if it is within a factor of 1.5 of the same method's delay for the clean signal.
 It is usable if its embedding is neither squeezed onto the diagonal nor past the first swing: the
 clean autocorrelation there is under 0.8, and the delay is no later than its first minimum.
+
+The second table counts the dimensions that false neighbours then choose, at the default delay.
 """
 
+import itertools
 import math
+import warnings
 
 import torch
 from matplotlib import pyplot
@@ -58,6 +62,24 @@ def outcomes(x: torch.Tensor, copies: int) -> torch.Tensor:
     return torch.stack([held, (delays >= earliest) & (delays <= latest)]).float().mean(-1)
 
 
+def print_dimensions(series: list[torch.Tensor], behaviours: list[str]) -> None:
+    print("\n| Dimension chosen | Noise | 2 | 3 | 4 | 5 or more | False neighbours in 3 |")
+    print("|---|---" + "|--:" * 5 + "|")
+    generator = torch.Generator().manual_seed(1)
+    for behaviour, decibels in itertools.product(dict.fromkeys(behaviours), DECIBELS):
+        dimensions, shares = [], []
+        for x in (x for x, own in zip(series, behaviours, strict=True) if own == behaviour):
+            noise = torch.randn(len(x), generator=generator).to(x)
+            noisy = x + noise * x.std() * 10 ** (-decibels / 20)
+            delay = int(signals.choose_delay(noisy))
+            with warnings.catch_warnings(action="ignore"):  # that no dimension is good enough
+                dimensions.append(min(int(signals.choose_dimension(noisy, delay)), 5))
+            shares.append(signals.false_neighbors(noisy, delay, 3)[-1].item())
+        level = "none" if decibels == math.inf else f"{decibels} dB"
+        cells = [behaviour.title(), level, *(str(dimensions.count(d)) for d in range(2, 6))]
+        print("|", " | ".join(cells), f"| {sum(shares) / len(shares):.1%} |")
+
+
 def main() -> None:
     parser = command_line(__doc__, __file__, quick="one periodic flow")
     options = parser.parse_args()
@@ -75,6 +97,7 @@ def main() -> None:
         ax.plot(["clean", "30 dB", "20 dB", "10 dB"], shares[:4], "o-", label=method)
     ax.set_ylabel("share of usable delays")
     ax.legend()
+    print_dimensions(series, [behaviour for _, behaviour in cases])
     save(figure, options.figure)
 
 

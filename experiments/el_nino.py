@@ -1,8 +1,8 @@
 """The ordinal patterns of El Niño, from months to years: the lag chooses the time scale.
 
 The data is the monthly Niño 3.4 anomaly since 1870, published by the NOAA Physical Sciences
-Laboratory (psl.noaa.gov) from HadISST (Rayner and others, 2003). Give its nino34.long.anom.data, or
-the array "anomaly" of an .npz file.
+Laboratory (psl.noaa.gov) from HadISST (Rayner and others, 2003). Give its nino34.long.anom.data,
+which has the first and last years and then a row for each, or the array "anomaly" of an .npz file.
 """
 
 from pathlib import Path
@@ -24,10 +24,19 @@ def read_anomaly(path: Path) -> np.ndarray:
     """NOAA's text names its first and last years, and pads the row of the last with -99.99."""
     if path.suffix == ".npz":
         return np.load(path)["anomaly"]
-    first, last = np.loadtxt(path, int, max_rows=1)
-    months = np.loadtxt(path, skiprows=1, max_rows=last - first + 1)[:, 1:].ravel()
-    known = np.flatnonzero(months > -99)
-    return np.where(months > -99, months, np.nan)[known[0] : known[-1] + 1]
+    try:
+        lines = path.read_text("utf-8-sig").strip().splitlines()
+        first, last = map(int, "".join(lines[:1]).split())
+        rows = np.loadtxt(lines[1:], comments=None, max_rows=last - first + 1, ndmin=2)
+    except ValueError as error:
+        raise SystemExit(f"{path} is not in NOAA's form; see --help: {error}") from None
+    if rows.shape[1] != 13 or rows[:, 0].tolist() != list(range(first, last + 1)):
+        raise SystemExit(f"{path} needs a row of 12 months for each year from {first} to {last}")
+    months = rows[:, 1:].ravel()
+    known = np.flatnonzero(np.abs(months) < 99)
+    if len(gaps := known[:-1][np.diff(known) > 1] + 1):
+        raise SystemExit(f"{path} lacks month {gaps[0] % 12 + 1} of {first + gaps[0] // 12}")
+    return months[known]
 
 
 def red_noise(memory: float, count: int, samples: int) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from matplotlib import pyplot
 from scipy.stats import mannwhitneyu
+from series_files import read_bonn
 from study import command_line, data_folder, save
 
 import difftopo as dt
@@ -36,10 +37,8 @@ def recordings(folder: Path) -> dict[str, np.ndarray]:
         path.name[:4]: np.stack([read_edf(path), read_edf(path.with_stem(path.stem[:-1] + "2"))])
         for path in sorted(folder.glob("eegmmidb/S*R01.edf"))
     }
-    if (bonn := folder / "bonn_eeg/bonn.npz").exists():
-        found["Bonn"] = np.stack([np.load(bonn)[name] for name in "AB"])
-    elif all(sets := [sorted(folder.glob(f"bonn_eeg/{name}/*.txt")) for name in "ZO"]):
-        found["Bonn"] = np.array([[np.loadtxt(path) for path in paths] for paths in sets])
+    if (bonn := read_bonn(folder / "bonn_eeg", "AB")) is not None:
+        found["Bonn"] = bonn
     if not found:
         raise SystemExit(f"{folder} holds no recordings; --help says where to get them")
     return found

@@ -1,9 +1,11 @@
 """Forecast the chaotic far-infrared laser of the Santa Fe competition, from one channel.
 
 The data are set A with its continuation, measured by U. Huebner, N. B. Abraham and C. O. Weiss
-(Weigend and Gershenfeld, 1994). reservoirpy ships a copy; save it as an array named `intensity` in
-an .npz file. Models learn from 4,000 samples, TADA streams 200 more, and forecasts start every 40
-samples after that. A forecast fails when its squared error passes a quarter of the variance.
+(Weigend and Gershenfeld, 1994). reservoirpy ships a copy. Give it as text, as an .npy file, or as
+the array "intensity" of an .npz file.
+
+Models learn from 4,000 samples, TADA streams 200 more, and forecasts start every 40 samples after
+that. A forecast fails when its squared error passes a quarter of the variance.
 """
 
 from pathlib import Path
@@ -12,6 +14,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from forecast_data import held_out_times, interval
+from series_files import read_series
 from study import command_line, data_folder, save
 
 import difftopo as dt
@@ -43,7 +46,7 @@ def main() -> None:
         times = 0.1 * torch.arange(100, dtype=torch.float64)
         intensity = dt.simulate(dt.systems.lorenz, [1.0, 2, 20], times)[:, 0] ** 2
     elif options.path.exists():
-        intensity = np.load(options.path)["intensity"]
+        intensity = read_series(options.path, "intensity")
     else:
         parser.error(f"{options.path} does not exist; see --help for the data")
     series = torch.as_tensor(intensity).to(options.device, torch.float64)[:, None]

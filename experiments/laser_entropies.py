@@ -1,7 +1,8 @@
 """Which entropy sees the order in a chaotic laser: that of its values, patterns or visibility?
 
 Each is taken of the intensity, of the heights of its pulses, and of those above two standard
-deviations; and then of 100 shuffles of each, which keep the values and lose their order.
+deviations; and then of 100 shuffles of each, which keep the values and lose their order. The
+second table has the ordinal patterns of the intervals between rises through three thresholds.
 
 The data is set A of the Santa Fe competition with its continuation: measured by Hübner, Abraham and
 Weiss, and published by Weigend and Gershenfeld (1994). The reservoirpy package has a copy. Give it
@@ -26,6 +27,20 @@ ENTROPIES = {
     "horizontal visibility": lambda x: graphs.degree_entropy(graphs.horizontal_visibility(x)),
     "natural visibility": lambda x: graphs.degree_entropy(graphs.natural_visibility(x)),
 }
+
+
+def print_spike_patterns(intensity: torch.Tensor) -> None:
+    print(
+        "\n| Threshold, in deviations | Intervals | 012 | 021 | 102 | 120 | 201 | 210 | Uniform |"
+    )
+    print("|--:" * 8 + "|---|")
+    for level in (0, 1, 2):
+        threshold = (intensity.mean() + level * intensity.std()).item()
+        intervals = signals.spike_intervals(intensity, threshold)
+        counts = signals.spike_pattern_counts(intensity, threshold).cpu()
+        shares = [f"{share:.3f}" for share in (counts / counts.sum()).tolist()]
+        uniform = "yes" if signals.uniformity_test(intervals).uniform else "no"
+        print("|", " | ".join([str(level), f"{len(intervals):,}", *shares, uniform]), "|")
 
 
 def main() -> None:
@@ -63,9 +78,7 @@ def main() -> None:
         ax.set(xlabel="horizontal visibility degree", title=name)
     axes[0].legend()
 
-    x = torch.tensor(intensity, device=options.device)
-    counts = signals.spike_pattern_counts(x, intensity.mean())
-    print("\nOrdinal patterns 012 to 210 of the intervals between pulses:", counts.tolist())
+    print_spike_patterns(torch.tensor(intensity, device=options.device))
     save(figure, options.figure)
 
 

@@ -4,8 +4,9 @@ Every figure is from nested cross-validation: the vectorisers' ranges, the scali
 vector machine's two settings are all chosen inside the training folds. The data folder holds either
 or both of:
 
-- bonn_eeg/bonn.npz with the arrays A to E, the sets Z, O, N, F and S of the University of Bonn:
-  Andrzejak, Lehnertz, Mormann, Rieke, David and Elger, Physical Review E 64, 061907, 2001;
+- bonn_eeg/ with the folders Z, O, N, F and S of text files that the University of Bonn publishes,
+  or with the same as the arrays A to E of bonn.npz: Andrzejak, Lehnertz, Mormann, Rieke, David and
+  Elger, Physical Review E 64, 061907, 2001;
 - seizure_eeg/michigan_seizure.npz with the array eeg, 21 channels at 100 Hz with a seizure from
   350 s, recorded by Dr Beth Malow, University of Michigan: Ombao, Raz, von Sachs and Malow,
   JASA 96, 543, 2001. There is a copy at github.com/A-EL-YAAGOUBI/Dynamic-TDA.
@@ -17,7 +18,9 @@ import numpy as np
 import torch
 from eeg_classifier import draw, nested_accuracies, single_channel_features, table
 from scipy.stats import zscore
-from sklearn.decomposition import FactorAnalysis
+from series_files import read_bonn
+from sklearn.decomposition import NMF, FactorAnalysis
+from sklearn.manifold import TSNE, LocallyLinearEmbedding
 from sklearn.model_selection import StratifiedKFold
 from study import command_line, data_folder
 
@@ -51,7 +54,15 @@ def michigan(eeg: np.ndarray, onset: int, folds: int, quick: bool) -> dict:
         )
     if not quick:
         factor = FactorAnalysis(1, svd_method="lapack", tol=1)
-        routes["Factor of beta power"] = OneChannel(factor, band="beta", rate=MICHIGAN_RATE)
+        beta = {"band": "beta", "rate": MICHIGAN_RATE}
+        routes["Factor of beta power"] = OneChannel(factor, **beta)
+        others = {
+            "NMF": NMF(1, init="random", random_state=0),
+            "LLE": LocallyLinearEmbedding(n_neighbors=20, n_components=1, eigen_solver="dense"),
+            "t-SNE": TSNE(1, perplexity=15, max_iter=300, random_state=0),
+        }
+        for name, reducer in others.items():
+            routes[f"{name} of beta power"] = OneChannel(reducer, **beta, stride=4)
     kinds = {
         "Carlsson": SignalFeatures(vectors.CarlssonCoordinates()),
         "Baselines": BaselineFeatures(rate=MICHIGAN_RATE),
@@ -85,8 +96,8 @@ def main() -> None:
         segments = generated(30, 200, np.arange(30)[:, None] // 12 * 2)
         channels = generated(2, 2 * onset, 3 * (np.arange(2 * onset) >= onset))
     else:
-        if (path := options.data / "bonn_eeg/bonn.npz").exists():
-            segments = np.concatenate([np.load(path)[name] for name in "ABCDE"])
+        if (bonn_sets := read_bonn(options.data / "bonn_eeg", "ABCDE")) is not None:
+            segments = np.concatenate(bonn_sets)
         if (path := options.data / "seizure_eeg/michigan_seizure.npz").exists():
             # Two channels are corrupted, and one is the reference.
             channels = np.delete(np.load(path)["eeg"], [10, 11, 19], 0)
