@@ -126,3 +126,22 @@ def test_sliced_distances_off_the_cpu_handle_empty_endless_and_faulty_diagrams(d
     faulty = dt.Diagram(batch.birth * torch.nan, batch.death, batch.mask).to(device)
     with pytest.raises(ValueError, match="b contains NaN"):
         dt.sliced_wasserstein(empty, faulty)
+
+
+@pytest.mark.parametrize("superlevel", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_sliced_distances_are_the_same_with_and_without_a_gradient(superlevel, dtype):
+    generator = torch.Generator().manual_seed(0)
+    ends = torch.rand(2, 2, 3, 9, 2, generator=generator, dtype=dtype).sort(descending=superlevel)[
+        0
+    ]
+    mask = torch.rand(2, 2, 3, 9, generator=generator) < 0.7
+
+    def distances(ends):
+        a, b = (
+            dt.Diagram(*x.unbind(-1), m, superlevel=superlevel)
+            for x, m in zip(ends, mask, strict=True)
+        )
+        return dt.sliced_wasserstein(a, b, 23)
+
+    torch.testing.assert_close(distances(ends), distances(ends.clone().requires_grad_()))

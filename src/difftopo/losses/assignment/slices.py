@@ -9,6 +9,8 @@ from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.losses.assignment.moves import endless_bars
 
+_AT_ONCE = 10  # lines
+
 
 class Sorted(NamedTuple):
     """One number for each finite bar, in increasing order and followed by at least one inf."""
@@ -51,39 +53,54 @@ def add_slices(
         distances: `(pairs,)`.
         slopes: `(pairs, n + m, 2)`, for the bars of the first diagram and then of the second.
     """
-    n, m = own[0].values.shape[2] - 1, own[1].values.shape[2] - 1
+    taken, totals = np.empty((_AT_ONCE, 2), np.uint64), np.empty(_AT_ONCE, np.float64)
     for k in range(len(pairs)):
-        i, j = pairs[k, 0], pairs[k, 1]
-        a_middles, b_middles = middles[0].values[i, 0], middles[1].values[j, 0]
-        count = _finite_count(a_middles) + _finite_count(b_middles)
-        for line in range(len(lines)):
+        for first in range(0, len(lines), _AT_ONCE):
             if stopped(stop):
                 return
-            x, y = lines[line, 0], lines[line, 1]
-            a_own, b_own = own[0].values[i, line], own[1].values[j, line]
-            # Each side is one diagram merged with the other's shadow on the diagonal.
-            p = q = 0
-            total = 0.0
-            for rank in range(count):
-                left, left_own = _next(a_own, b_middles, x + y, p, rank)
-                right, right_own = _next(b_own, a_middles, x + y, q, rank)
-                total += abs(left - right)
-                if slopes.shape[1] == n + m and left != right:
-                    sign = 1.0 if left > right else -1.0
-                    bar = (
-                        own[0].places[i, line, p]
-                        if left_own
-                        else n + middles[1].places[j, 0, rank - p]
-                    )
-                    _pull(slopes, k, bar, left_own, sign * x, sign * y)
-                    bar = (
-                        n + own[1].places[j, line, q]
-                        if right_own
-                        else middles[0].places[i, 0, rank - q]
-                    )
-                    _pull(slopes, k, bar, right_own, -sign * x, -sign * y)
-                p, q = p + left_own, q + right_own
-            distances[k] += total
+            some = lines[first : first + _AT_ONCE]
+            _merge(own, middles, pairs[k, 0], pairs[k, 1], first, some, taken, totals, slopes[k])
+            for line in range(len(some)):
+                distances[k] += totals[line]
+
+
+@leaf
+def _merge(
+    own: tuple[Sorted, ...],
+    middles: tuple[Sorted, ...],
+    i: int,
+    j: int,
+    first: int,
+    lines: Array,
+    taken: Array,
+    totals: Array,
+    slopes: Array,
+) -> None:
+    """Each side is one diagram merged with the other's shadow on the diagonal.
+
+    The lines take turns, since each step of a merge has to wait for the one before.
+    """
+    a_own, b_own = own[0].values[i, first:], own[1].values[j, first:]
+    a_middles, b_middles = middles[0].values[i, 0], middles[1].values[j, 0]
+    n = len(a_middles) - 1
+    for line in range(len(lines)):
+        taken[line, 0], taken[line, 1], totals[line] = 0, 0, 0
+    for step in range(_finite_count(a_middles) + _finite_count(b_middles)):
+        rank = np.uint64(step)
+        for line in range(len(lines)):
+            x, y, p, q = lines[line, 0], lines[line, 1], taken[line, 0], taken[line, 1]
+            left, left_own = _next(a_own[line, p], b_middles[rank - p] * (x + y))
+            right, right_own = _next(b_own[line, q], a_middles[rank - q] * (x + y))
+            totals[line] += abs(left - right)
+            taken[line, 0], taken[line, 1] = p + np.uint64(left_own), q + np.uint64(right_own)
+            if len(slopes) and left != right:
+                sign, at = 1.0 if left > right else -1.0, first + line
+                bar = own[0].places[i, at, p] if left_own else n + middles[1].places[j, 0, rank - p]
+                _pull(slopes, bar, left_own, sign * x, sign * y)
+                bar = (
+                    n + own[1].places[j, at, q] if right_own else middles[0].places[i, 0, rank - q]
+                )
+                _pull(slopes, bar, right_own, -sign * x, -sign * y)
 
 
 @leaf
@@ -95,16 +112,15 @@ def _finite_count(values: Array) -> int:
 
 
 @leaf
-def _next(own: Array, middles: Array, stretch: float, taken: int, rank: int) -> tuple[float, bool]:
-    """The value of this rank in a merge that has taken so many from `own`, and if it is one."""
-    mine, shadow = own[np.uint64(taken)], middles[np.uint64(rank - taken)] * stretch
+def _next(mine: float, shadow: float) -> tuple[float, bool]:
+    """The lesser, and whether it is the diagram's own."""
     return (shadow if shadow < mine else mine), not shadow < mine
 
 
 @leaf
-def _pull(slopes: Array, pair: int, bar: int, is_own: bool, x: float, y: float) -> None:
-    slopes[pair, bar, 0] += x if is_own else (x + y) / 2
-    slopes[pair, bar, 1] += y if is_own else (x + y) / 2
+def _pull(slopes: Array, bar: int, is_own: bool, x: float, y: float) -> None:
+    slopes[bar, 0] += x if is_own else (x + y) / 2
+    slopes[bar, 1] += y if is_own else (x + y) / 2
 
 
 @kernel

@@ -12,12 +12,19 @@ from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
 from difftopo.losses.assignment.slices import Sorted, add_endless, add_slices, project
-from difftopo.losses.distances.pairs import Pairs, broadcast, on_host, without_infinity
+from difftopo.losses.distances.pairs import (
+    Pairs,
+    broadcast,
+    on_host,
+    plain_operands,
+    without_infinity,
+)
 from difftopo.losses.distances.sliced_on_device import evenly_spaced_lines, slice_on_device
 
 _DIRECTIONS = 50
 _PROJECTED_AT_ONCE = 1 << 17
 _MIDDLE = np.array([[0.5, 0.5]])
+_NO_PLACES = np.empty((0, 0, 0), np.int64)
 
 
 def sliced_wasserstein(a: Diagram, b: Diagram, directions: int = _DIRECTIONS) -> Tensor:
@@ -37,7 +44,10 @@ def sliced_wasserstein(a: Diagram, b: Diagram, directions: int = _DIRECTIONS) ->
         >>> sliced_wasserstein(Diagram.from_pairs([[0, 2]]), Diagram.from_pairs([]), directions=2)
         tensor(1., dtype=torch.float64)
     """
-    return sliced_wasserstein_of(broadcast(a, b), directions)
+    if (operands := plain_operands(a, b)) is None:
+        return sliced_wasserstein_of(broadcast(a, b), directions)
+    distances, _ = _compute(*operands, integer(directions, "directions", minimum=1), False)
+    return torch.from_numpy(distances.reshape(a.batch_shape))
 
 
 def sliced_wasserstein_of(pairs: Pairs, directions: int = _DIRECTIONS) -> Tensor:
@@ -102,7 +112,7 @@ def _add_finite(
 
 def _sorted(values: Array, with_places: bool) -> Sorted:
     """NumPy's vectorised sort is several times faster than any that numba can compile."""
-    places = values.argsort() if with_places else np.empty((0, 0, 0), np.int64)
+    places = values.argsort() if with_places else _NO_PLACES
     values.sort()
     return Sorted(values, places)
 
