@@ -195,6 +195,44 @@ def test_a_change_to_part_of_the_range_is_noticed(tmp_path):
         dt.sweep(decay, [1], [0, 1], lambda y: final(y).clamp(min=0.1), **options)
 
 
+def test_a_random_feature_resumes_unless_it_has_changed(tmp_path):
+    random = np.random.default_rng(0)
+
+    def sweep(scale, shift):
+        def feature(y):
+            return [scale * final(y).item(), shift + 0.01 * random.normal()]
+
+        grid = {"k": np.linspace(0, 3, 12)}
+        return dt.sweep(decay, [1], [0, 1], feature, grid=grid, checkpoint=tmp_path).values
+
+    assert torch.equal(sweep(1, 0), sweep(1, 0))
+    for change in [(1.001, 0), (1, 0.1)]:
+        with pytest.raises(ValueError, match="comes out differently"):
+            sweep(*change)
+
+
+def test_a_failed_first_try_names_its_point_and_leaves_the_folder_free(tmp_path):
+    options = {"grid": {"k": [2, 3], "drive": [1, -9]}, "checkpoint": tmp_path}
+    with pytest.raises(ValueError, match=r"at \{'k': 2.0, 'drive': -9.0\}"):
+        dt.sweep(decay, [1], [0, 1], lambda y: math.log(final(y)), **options)
+    assert dt.sweep(decay, [1], [0, 2], final, **options).values.shape == (2, 2)
+
+
+def test_a_slice_is_the_sweep_of_its_part_of_the_grid():
+    def sweep(feature, grid, **params):
+        return dt.sweep(decay, [1], [0, 1], feature, grid=grid, params=params)
+
+    whole = sweep(lambda y: y[:, 0], {"k": [1, 2, -1e4], "drive": [4, 8]})
+    for part, expected in [
+        (whole[..., 1], sweep(final, whole.grid)),
+        (whole[1:, 0, -1], sweep(final, {"k": [2, -1e4]}, drive=4)),
+        (whole[0], sweep(lambda y: y[:, 0], {"drive": [4, 8]}, k=1)),
+    ]:
+        torch.testing.assert_close(vars(part), vars(expected), equal_nan=True)
+    with pytest.raises(TypeError, match="integers, slices"):
+        whole[[0, 1]]
+
+
 def test_every_point_sees_the_same_noise_whatever_the_chunks(tmp_path):
     noisy = dt.Simulator(decay, noise=lambda t, y, k: torch.ones_like(y), step=0.1)
     expected = noisy.with_options(seed=0)([1], [0, 1], params={"k": 1.0})[-1]

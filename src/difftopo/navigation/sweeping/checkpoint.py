@@ -14,7 +14,8 @@ import numpy as np
 from difftopo._runtime.jit import Array
 
 _FORMAT = 1
-_RECHECKED = 32
+_RECHECKED, _RTOL = 32, 1e-5
+_TRIES, _DEVIATIONS = 6, 4  # for a feature that is random
 
 
 class Chunk(NamedTuple):
@@ -31,11 +32,18 @@ class Checkpoint:
     def __init__(self, folder: str | os.PathLike[str], inputs: Mapping[str, Array]) -> None:
         self._folder = Path(folder)
         self._folder.mkdir(parents=True, exist_ok=True)
-        digests = {
+        self._manifest = self._folder / "sweep.json"
+        self._digests = {
             name: hashlib.sha256(x.astype("<f8").tobytes()).hexdigest()
             for name, x in inputs.items()
         }
-        manifest = self._folder / "sweep.json"
+        self._claimed = False
+        if self._manifest.exists():
+            self._claim()
+
+    def _claim(self) -> None:
+        """Not before there is a result, so that a first try with a mistake leaves no trace."""
+        folder, manifest, digests = self._folder, self._manifest, self._digests
         if not manifest.exists():
             text = json.dumps({"format": _FORMAT, "inputs": digests}, indent=1)
             self._write(manifest, lambda file: file.write(text.encode()))
@@ -48,6 +56,7 @@ class Checkpoint:
             raise ValueError(f"checkpoint {folder} has format {version}; it needs a newer difftopo")
         if changed := {name for name, _ in earlier.items() ^ digests.items()}:
             raise ValueError(self._mismatch(f"it differs in {'; '.join(sorted(changed))}"))
+        self._claimed = True
 
     def load(self, verify: Callable[[Array, Array], Chunk]) -> dict[int, Chunk]:
         """The stored chunks by number. `verify(chunks, offsets)` computes some points afresh."""
@@ -60,12 +69,14 @@ class Checkpoint:
             raise ValueError(
                 self._mismatch(
                     "a stored point now comes out differently, so f, its options or feature has "
-                    "changed, or is random, or runs on another kind of machine"
+                    "changed, or runs on another kind of machine"
                 )
             )
         return chunks
 
     def save(self, index: int, chunk: Chunk) -> None:
+        if not self._claimed:
+            self._claim()
         path = self._folder / f"chunk-{index}.npz"
         self._write(path, lambda file: np.savez(file, values=chunk.values, failed=chunk.failed))
 
@@ -88,17 +99,28 @@ def _reproduces(chunks: dict[int, Chunk], verify: Callable[[Array, Array], Chunk
     points = np.random.default_rng(0).choice(ends[-1], min(ends[-1], _RECHECKED), replace=False)
     owners = np.searchsorted(ends, points, side="right")
     offsets = points - np.append(0, ends)[owners]
-    fresh = verify(numbers[owners], offsets)
     stored = [
         (chunks[number], offset) for number, offset in zip(numbers[owners], offsets, strict=True)
     ]
     values = np.array([x.values[(~x.failed[:at]).sum()] for x, at in stored if not x.failed[at]])
-    if (
-        fresh.failed.tolist() != [x.failed[at] for x, at in stored]
-        or values.shape != fresh.values.shape
-    ):
-        return False
-    return np.allclose(values, fresh.values, rtol=1e-5, atol=0, equal_nan=True)
+    failed, tries = [x.failed[at] for x, at in stored], []
+    for _ in range(_TRIES):
+        fresh = verify(numbers[owners], offsets)
+        if fresh.failed.tolist() != failed or fresh.values.shape != values.shape:
+            return False
+        if np.allclose(values, fresh.values, rtol=_RTOL, atol=0, equal_nan=True):
+            return True
+        tries.append(fresh.values)
+    return _within_scatter(values, np.array(tries))
+
+
+def _within_scatter(values: Array, tries: Array) -> bool:
+    """A random feature never repeats, so it need only agree as well as it does with itself."""
+    values, tries = (np.nan_to_num(x, posinf=0, neginf=0) for x in (values, tries))
+    misses = np.square(values - tries.mean(0)).sum(0)
+    scatter = tries.var(0, ddof=1).sum(0)
+    allowed = _DEVIATIONS**2 * scatter + np.square(_RTOL * values).sum(0)
+    return bool(np.ptp(tries, axis=0).any() and (misses <= allowed).all())
 
 
 def _read(path: Path) -> Chunk:

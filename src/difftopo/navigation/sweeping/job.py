@@ -109,7 +109,9 @@ class Job:
         if failed.all():
             return Chunk(np.empty(0), failed)
         alive = states[np.flatnonzero(~failed)] if failed.any() else states
-        values = self._measure(alive) if self.batched else self._measure_each(alive)
+        values = (
+            self._measure(alive) if self.batched else self._measure_each(alive, points[~failed])
+        )
         if values.shape[:1] != alive.shape[:1]:
             raise ValueError(
                 f"with batched=True, feature must give a row for each of {len(alive)} "
@@ -121,10 +123,21 @@ class Job:
         # A copy, since the feature may reuse its buffer, and a view would keep the states alive.
         return as_floats(self.feature(states), "the result of feature").detach().clone()
 
-    def _measure_each(self, states: Tensor) -> Tensor:
+    def _measure_at(self, states: Tensor, point: int) -> Tensor:
+        try:
+            return self._measure(states)
+        except Exception as error:
+            places = zip(self.grid.items(), np.unravel_index(point, self.shape), strict=True)
+            values = {name: x[at].item() for (name, x), at in places}
+            error.add_note(f"feature was called on the trajectory at {values}")
+            raise
+
+    def _measure_each(self, states: Tensor, points: Array) -> Tensor:
         @torch.no_grad()
         def measure(start: int, end: int, stop: Array) -> list[Tensor]:
-            return [self._measure(trajectory) for trajectory in states[start:end] if not stop[0]]
+            return [
+                self._measure_at(states[k], points[k]) for k in range(start, end) if not stop[0]
+            ]
 
         # A device has its own parallelism, and other threads would not share the caller's stream.
         shared = torch.get_num_threads() > 1 and states.is_cpu

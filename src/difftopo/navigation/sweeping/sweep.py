@@ -6,6 +6,9 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
 from dataclasses import dataclass
+from numbers import Integral
+from types import EllipsisType
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +24,7 @@ from difftopo.navigation.sweeping.job import Job, joined
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """A feature over a grid.
+    """A feature over a grid. `found[2]` or `found[..., 0]` is a slice of it, to draw, say.
 
     Attributes:
         grid: The values of each swept parameter, in the order of the axes.
@@ -32,6 +35,17 @@ class Sweep:
     grid: dict[str, Tensor]
     values: Tensor
     failed: Tensor
+
+    def __getitem__(self, index: Any) -> "Sweep":
+        """Index `values` by integers and slices. An integer drops its parameter from the grid."""
+        parts = list(index) if isinstance(index, tuple) else [index]
+        if not all(isinstance(x, Integral | slice | EllipsisType) for x in parts):
+            raise TypeError(f"a Sweep takes integers, slices and ... as its index, got {index!r}")
+        values, at = self.values[*parts], parts.index(...) if ... in parts else len(parts)
+        parts[at : at + 1] = [slice(None)] * (self.values.ndim - len(parts) + (at < len(parts)))
+        axes = zip(self.grid.items(), parts, strict=False)
+        grid = {name: x[part] for (name, x), part in axes if isinstance(part, slice)}
+        return Sweep(grid, values, self.failed[*parts[: self.failed.ndim]])
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{len(values)} {name}" for name, values in self.grid.items())
