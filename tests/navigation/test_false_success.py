@@ -30,6 +30,24 @@ def test_a_cycle_is_not_steady_however_large_the_transient():
     assert (path.reached, path.verdict.motion) == (False, "regular")
 
 
+@pytest.mark.parametrize(
+    ("death", "faults"), [(0.011993, ("the long run is chaotic",)), (0.012, ())]
+)
+def test_a_doubtful_exponent_is_measured_for_longer(death, faults):
+    """The top predator collapses, and the others cycle for long. It recovers, or dies out."""
+
+    def food_chain(t, state, b):
+        x, y, z = state
+        prey, predator = 5 * x / (1 + b * x), 0.1 * y / (1 + 2 * y)
+        slopes = [x * (1 - x) - prey * y, (prey - 0.4) * y - predator * z, (predator - death) * z]
+        return torch.stack(slopes)
+
+    search = {"start": {"b": 5.26}, "bounds": {"b": (5, 6)}, "budget": 1}
+    t = torch.linspace(0, 200, 2500)
+    path = dt.navigate(food_chain, [0.8, 0.2, 8], t, navigation.periodic(), **search)
+    assert path.verdict.faults == faults
+
+
 def test_an_unstable_equilibrium_is_not_steady():
     path = on_hopf([0, 0], navigation.steady(), 1, (0.5, 2), budget=4)
     assert path.verdict.faults == ("the equilibrium is unstable",)

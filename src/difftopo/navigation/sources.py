@@ -75,11 +75,11 @@ class Simulation:
         early, late = self.on_first_scale(states[: len(times)]), states[len(times) :]
         return torch.cat([_farthest(early, late[-1]), late])
 
-    def exponent(self, moving: Mapping[str, float], y0: Tensor) -> float | None:
-        """The largest Lyapunov exponent of the long run, if this kind of simulator has one."""
+    def exponent(self, moving: Mapping[str, float], y0: Tensor, duration: float) -> float | None:
+        """The largest Lyapunov exponent of so long a run, if this kind of simulator has one."""
         params = self.system.params(moving)
         try:
-            found = lyapunov_exponent(self._patient, y0, self.long_duration, params=params)
+            found = lyapunov_exponent(self._patient, y0, duration, params=params)
         except (NotImplementedError, ValueError):
             return None
         return None if found.isnan() else found.item()

@@ -18,6 +18,7 @@ Motion = Literal["steady", "regular", "chaotic", "unbounded", "unknown"]
 # In the long run, neighbours part by at least e to this power in chaos. On a periodic or
 # quasi-periodic orbit they part at most linearly, which gives a fitted power under 2.
 _CHAOTIC_GROWTH = 5
+_DOUBTFUL_GROWTH, _LONGER = 1, 8  # in between, a run so many times as long decides
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,13 @@ def from_long_run(
     faults = list(from_trial(score).faults)
     late, exponent = simulation.late_states(params, ends[0]), None
     motion: Motion = "unbounded"
+    duration = simulation.long_duration
     if not failed(late):
-        exponent = simulation.exponent(params, ends[0])
+        exponent, duration = _exponent(simulation, params, ends[0])
         # A large transient can dwarf a lasting cycle, but true rest gets far stiller with time.
         settled = torch.cat([late[-1:] + STILL * (late[:1] - late[-1:]), late[1:]])
         settled = late if simulation.system.noisy else settled
-        motion = _motion(ends, settled, exponent, simulation.long_duration)
+        motion = _motion(ends, settled, exponent, duration)
         if not faults and score.goals:
             missed = [*objective.score(late).missed]
             if not missed and any(term.motion == "steady" for term, _ in score.goals):
@@ -88,10 +90,23 @@ def from_long_run(
             faults.append("the long run is chaotic")
         elif motion != "chaotic" and "chaotic" in wanted:
             faults.append("the long run is not chaotic")
-        elif motion == "steady" and exponent * simulation.long_duration > _CHAOTIC_GROWTH:
+        elif motion == "steady" and exponent * duration > _CHAOTIC_GROWTH:
             faults.append("the equilibrium is unstable")
     reached = not faults if faults or score.has_goal else None
     return Verdict(reached, tuple(faults), motion, exponent)
+
+
+def _exponent(
+    simulation: Simulation, params: Mapping[str, float], y0: Tensor
+) -> tuple[float | None, float]:
+    """The largest Lyapunov exponent, and the time over which it was measured."""
+    duration = simulation.long_duration
+    found = simulation.exponent(params, y0, duration)
+    if found is not None and _DOUBTFUL_GROWTH < found * duration <= _CHAOTIC_GROWTH:
+        longer = simulation.exponent(params, y0, _LONGER * duration)
+        if longer is not None:
+            return longer, _LONGER * duration
+    return found, duration
 
 
 def _motion(ends: Tensor, late: Tensor, exponent: float | None, duration: float) -> Motion:
