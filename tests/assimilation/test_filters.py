@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 
 from difftopo.assimilation.filters import ensemble, extended
@@ -191,6 +192,17 @@ def test_a_lost_ensemble_warns_and_keeps_the_weights():
         kept, analysis = da.rafda(model, series, members=3)
     torch.testing.assert_close(kept.model.weight, model.weight)
     assert (analysis - series).abs().max() < 1
+
+
+def test_an_ensemble_that_forecasts_worse_keeps_the_weights():
+    """All the noise of this series is in its dynamics, where the ensemble expects almost none."""
+    series = torch.from_numpy(lfilter([1], [1, -0.9], normal(1500, 2), axis=0))
+    ridge = small_map().fit(series[:1000])
+    with pytest.warns(RuntimeWarning, match="worse than the model"):
+        model = da.rafda(ridge, series[:1000], members=100).model
+    torch.testing.assert_close(model.model.weight, ridge.weight)
+    histories, following = series[940:-1].unfold(0, 60, 1).mT, series[1000:, None]
+    assert (model.forecast(histories, 1) - following).std() < 1.15  # the shocks have 1
 
 
 def test_a_filtered_forecast_has_gradients_across_gaps():

@@ -14,15 +14,18 @@ from difftopo._runtime.arguments import (
     integer,
     plain_seed,
 )
+from difftopo.assimilation.filters.extended import validation_scores
 from difftopo.assimilation.filters.kalman import first_belief, without_unseen
 from difftopo.assimilation.filters.noise import square_root
 from difftopo.assimilation.filters.prior import Assimilation, Prior, prior_of
 from difftopo.assimilation.models.activations import ACTIVATIONS
 from difftopo.assimilation.models.features import RandomFeatures
+from difftopo.assimilation.models.validation import first_good
 
 _NEGLIGIBLE = 1e-3  # of the noise: the error allowed in a prediction from fewer features
 _MODEL_NOISE = 1e-3
 _LOST = 10  # times the squared error that the model had without a filter
+_CLEARLY = 2  # standard errors
 
 
 @torch.no_grad()
@@ -42,8 +45,9 @@ def rafda(
     This is Gottwald and Reich's RAFDA. Each member has its own state and weights, steps with them,
     and is pulled towards its own perturbed copy of each observation. Only covariances with the
     observed sample are formed, so a step costs O(members * features * channels ** 2). Nothing has
-    a gradient in `series`. If the filter loses track of the series, it warns and keeps the weights
-    that it started from.
+    a gradient in `series`. If the filter loses track of the series, or its weights clearly forecast
+    the last fifth of it worse, it warns and keeps the weights that it started from. With your own
+    `model_noise` or `spread`, as for the published method, the forecasts are not compared.
 
     Args:
         model: Where the weights start. If it is not fitted, a copy is fitted to `series`.
@@ -92,18 +96,25 @@ def rafda(
         prior.residual + prior.noise.diag()
     ).mean()
     readout = ensemble.mean_readout()
+    kept = prior.forecaster(prior.network.readout, prior.residual.diag())
     if errors.nanmean() > _LOST or not readout.isfinite().all():
-        warnings.warn(
-            "rafda lost track of the series, so the weights are unchanged; raise model_noise or "
-            "members, lower spread or inflation, or use extended_filter",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-        kept = prior.forecaster(prior.network.readout, prior.residual.diag())
+        _warn_unchanged("lost track of the series")
         return Assimilation(kept, kept.analysis(given))
     # Mean weights are never exact, and a filter that takes them as exact stops listening.
     learnt = prior.forecaster(readout, step_noise + 1e-4 * prior.residual.diag())
+    if model_noise is None and spread is None:
+        scores = torch.stack([validation_scores(x, prior) for x in (learnt, kept)])
+        if first_good(scores, _CLEARLY):
+            _warn_unchanged("forecast the series worse than the model that it started from")
+            learnt = kept
     return Assimilation(learnt, prior.model.in_units(analysis).to(given).reshape(given.shape))
+
+
+def _warn_unchanged(cause: str) -> None:
+    advice = "the noise may not be white, or the members too few; try learn"
+    warnings.warn(
+        f"rafda {cause}, so the weights are unchanged: {advice}", RuntimeWarning, stacklevel=4
+    )
 
 
 class _Ensemble:
