@@ -72,6 +72,7 @@ DIFFUSIONS = {
     "on a slow wave": WALKS + 50 * np.sin(np.arange(2000) / 20),
     "a price": np.exp(0.05 * WALKS),
     "with a jump": WALKS + 300 * (np.arange(2000) > 900),
+    "with a few outliers": WALKS + 20 * (np.arange(2000) % 500 == 100),
     "integers": (3 * WALKS).round().astype(np.int16),
     "tiny": 1e-200 * WALKS,
     "huge": 1e200 * WALKS,
@@ -104,6 +105,12 @@ def test_near_misses_are_refused(families, name):
     x = families.TUNED_ON[name][1](20, 2000)
     levels = (30, 20, 18, 15) if name.startswith("Lü") else (math.inf,)
     assert not any(excursion_test(families.with_noise(x, db)).diffusive.any() for db in levels)
+
+
+def test_a_levy_flight_is_refused_for_its_uneven_steps(families):
+    found = excursion_test(families.levy_flight(20, 2000, alpha=1.45))
+    assert not found.diffusive.any()
+    np.testing.assert_allclose(excursion_test(WALKS).evenness, (2 / math.pi) ** 0.5, atol=0.03)
 
 
 @pytest.mark.slow

@@ -20,9 +20,9 @@ _CLIPPED = 2 * 0.5825971579390107
 _SCALES, _FEWEST_SCALES = 16, 12
 _WIDEST, _NARROWEST = 8, 4  # the largest ε, in typical steps, of a long series and of the shortest
 _RAREST = 10  # the excursions that a diffusion is expected to make at the largest ε
-_LAGS = 4
+_LAGS, _BLOCK = 4, 64
 
-SLOPES, RATIOS, CORRELATION = (-2.5, -1.5), (2 / 3, 1.5), 0.15
+SLOPES, RATIOS, CORRELATION, EVENNESS = (-2.5, -1.5), (2 / 3, 1.5), 0.15, 0.7
 
 
 class Excursions(NamedTuple):
@@ -39,6 +39,8 @@ class Excursions(NamedTuple):
         counts: `(..., 16)`: N(ε), once drift is taken out and the volatility evened.
         ratios: `(..., 16)`: K(ε), which is N(ε) over `expected`.
         expected: `(..., 16)`: the count of a sampled diffusion of the same quadratic variation.
+        evenness: `(...)`: the mean size of a step over the root of its mean square, in the median
+            block of 64. A diffusion has √(2/π), about 0.8, and a path that moves by jumps has less.
     """
 
     diffusive: Tensor
@@ -50,6 +52,7 @@ class Excursions(NamedTuple):
     counts: Tensor
     ratios: Tensor
     expected: Tensor
+    evenness: Tensor
 
     @property
     def verdict(self) -> Any:
@@ -110,8 +113,9 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
 
     A diffusion of quadratic variation Q makes about Q / 2ε² excursions of size ε. The test counts
     them at 16 scales of up to 8 typical steps, and asks that the slope lie in [−2.5, −1.5], the
-    ratio to the law in [2/3, 1.5], and the correlation of the steps within ±0.15. Beforehand it
-    takes out any slow drift and evens out the volatility, which leaves a diffusion a diffusion.
+    ratio to the law in [2/3, 1.5], the correlation of the steps within ±0.15, and their evenness
+    be at least 0.7. Beforehand it takes out any slow drift and evens out the volatility, which
+    leaves a diffusion a diffusion.
 
     Neither the units nor the sampling interval matter. Fewer than 535 samples are undecided. "Not
     diffusive" does not mean deterministic: white noise and smooth random paths fail too.
@@ -142,25 +146,19 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
     counts = _at_least(finite_lifetimes(bars), scales)
     expected = (count / 2 / (scales + _CLIPPED).square()).expand_as(counts)
     slope, ratio = _fit((scales + _CLIPPED).log(), counts / expected, counts)
-    correlation = _strongest_correlation(steps)
+    correlation, evenness = _strongest_correlation(steps), _evenness(steps)
 
     decided = torch.full_like(slope, widest >= _NARROWEST, dtype=torch.bool)
     diffusive = decided & (counts[..., _FEWEST_SCALES - 1] > 0) & (correlation.abs() <= CORRELATION)
-    for value, (low, high) in ((slope, SLOPES), (ratio, RATIOS)):
+    for value, (low, high) in ((slope, SLOPES), (ratio, RATIOS), (evenness, (EVENNESS, math.inf))):
         diffusive = diffusive & (low <= value) & (value <= high)
-    slope, ratio, correlation, scales, ratios, expected = (
+    scales, ratios = scales * typical * unit, counts / expected
+    slope, ratio, correlation, scales, ratios, expected, evenness = (
         value.to(result_dtype(series))
-        for value in (
-            slope,
-            ratio,
-            correlation,
-            scales * typical * unit,
-            counts / expected,
-            expected,
-        )
+        for value in (slope, ratio, correlation, scales, ratios, expected, evenness)
     )
     return Excursions(
-        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected
+        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected, evenness
     )
 
 
@@ -188,3 +186,9 @@ def _strongest_correlation(steps: Tensor) -> Tensor:
     sums = [(steps[..., k:] * steps[..., :-k]).sum(-1) for k in range(1, _LAGS + 1)]
     correlations = torch.stack(sums, -1) / steps.shape[-1]
     return correlations.gather(-1, correlations.abs().argmax(-1, keepdim=True))[..., 0]
+
+
+def _evenness(steps: Tensor) -> Tensor:
+    """Jumps in every block lower the median; a few outliers do not."""
+    blocks = steps.unfold(-1, min(_BLOCK, steps.shape[-1]), _BLOCK)
+    return (blocks.abs().mean(-1) / blocks.square().mean(-1).sqrt()).nan_to_num().median(-1).values
