@@ -30,7 +30,7 @@ from difftopo.dynamics.tracing.program import Program
 
 _TYPICAL_STEPS = 1000
 _SLACK = 30  # tolerances: the most that one step's error can be blamed for
-_UNINTERRUPTED = 0.1  # seconds that a solve may hold the calling thread, deaf to Ctrl-C
+_UNINTERRUPTED = 0.02  # seconds of a first try, which is deaf to Ctrl-C and may be wasted
 _WORTH_BUNDLING = 30_000  # steps of a batch; fewer take less time than compiling for bundles
 
 

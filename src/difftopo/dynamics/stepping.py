@@ -78,6 +78,8 @@ class Stepping:
                 f"{cause} would take {counts.sum():,.0f} steps, "
                 f"more than max_steps={self.max_steps:,}"
             )
+        if counts.max(initial=1) == 1:
+            return times.copy()
         repeats = counts.astype(np.int64)
         interval = np.repeat(np.arange(len(gaps)), repeats)
         within = np.arange(len(interval)) - (np.cumsum(repeats) - repeats)[interval]
