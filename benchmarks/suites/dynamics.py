@@ -102,18 +102,19 @@ def chain_rows() -> Iterator[Row]:
         {"deeptime": lambda: analysis.stationary_distribution(matrix, check_inputs=False)},
         within(1e-10),
     )
-    small = walk(12, traps=3).adjacency().numpy()
+    small = walk(12, traps=0).adjacency().numpy()
     yield Row(
         "hitting probabilities, walk on 12 × 12 states",
-        lambda: dynamics.hitting_probabilities(small, before_return=False)[3:, 3:],
-        {"NumPy": lambda: hitting_by_numpy(small[3:, 3:])},
+        lambda: dynamics.hitting_probabilities(small),
+        {"deeptime": lambda: hitting_by_deeptime(small)},
         within(1e-9),
     )
     trapped = walk(100, traps=3)
+    moves = trapped.to_scipy()
     yield Row(
         "basins of 3 traps, walk on 100 × 100 states",
         lambda: dynamics.basins(trapped).probabilities[3:],
-        {"scipy": lambda moves=trapped.to_scipy(): basins_by_scipy(moves)},
+        {"scipy": lambda: basins_by_scipy(moves)},
         within(1e-9),
     )
 
@@ -128,9 +129,11 @@ def walk(side: int, traps: int) -> dt.graphs.Graph:
     return dt.graphs.Graph.from_edges(edges, chances, directed=True)
 
 
-def hitting_by_numpy(transient: np.ndarray) -> np.ndarray:
-    visits = np.linalg.inv(np.eye(len(transient)) - transient)
-    return visits / visits.diagonal()
+def hitting_by_deeptime(matrix: np.ndarray) -> np.ndarray:
+    """From the mean time of each round trip. deeptime takes one target at a time."""
+    times = np.transpose([analysis.mfpt(matrix, target) for target in range(len(matrix))])
+    trips = times + times.T + np.diag(np.full(len(matrix), np.inf))
+    return 1 / (analysis.stationary_distribution(matrix)[:, None] * trips)
 
 
 def basins_by_scipy(moves: sparse.csr_array) -> np.ndarray:
