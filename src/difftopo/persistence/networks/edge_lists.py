@@ -137,7 +137,8 @@ def as_weights(totals: Tensor, dtype: torch.dtype) -> Tensor:
 def ends_of(places: Tensor, n: int) -> Tensor:
     """`(..., m, 2)` edges, from their places `u * n + v` or -1."""
     n = max(n, 1)
-    return torch.stack([places // n, places % n], -1).where(places[..., None] >= 0, -1)
+    sources = places // n
+    return torch.stack([sources, (places - sources * n).where(places >= 0, -1)], -1)
 
 
 def first_labels(n: int, like: Tensor) -> Tensor:
