@@ -231,7 +231,7 @@ def test_stability(case, size):
 @pytest.mark.parametrize("ndim", [1, 2, 3])
 def test_the_gradient_of_each_star_is_as_the_kernels_assume(ndim):
     stars, dims = star_tables(ndim), np.abs(directions(ndim)).sum(1)
-    counts = np.stack([np.bitwise_count(kind.cells) for kind in stars.critical]).astype(int)
+    counts = np.bitwise_count(stars.critical).astype(int)
     euler = (stars.cells[:, None] >> np.arange(3**ndim) & 1) @ (-1) ** dims
     np.testing.assert_array_equal((-1) ** np.arange(ndim + 1) @ counts, euler)
     assert stars.cells[counts[0] > 0].tolist() == [1 << 3**ndim // 2]

@@ -13,7 +13,7 @@ from difftopo._runtime.jit import Array
 
 Operator = Callable[..., list[Tensor]]
 
-_NUMBERS = {"bool": bool, "int": int, "float": float, "float?": float}
+_CASTS = {"bool": bool, "int": int, "float": float, "float?": float, "int[]": list}
 
 
 def host_operator(
@@ -27,9 +27,10 @@ def host_operator(
 
     Every tensor, in or out, has one leading batch axis whose items are independent; that gives
     the rule for `vmap`. Only the tensors of a `Tensor[]` argument have none, and serve all items.
-    Callers detach what they pass in. Checks on values belong in `compute`, the only place that sees
-    values under `vmap` and `torch.compile`. A plain call on the CPU skips torch's dispatcher, which
-    costs as much as a small input does.
+    Checks on values belong in `compute`, the only place that sees values under `vmap` and
+    `torch.compile`. A plain call on the CPU skips torch's dispatcher, which costs as much as a
+    small input does. With `as_arrays=True` such a call returns the arrays themselves, which are far
+    cheaper to slice and reshape; any other call still returns tensors.
 
     Args:
         name: The operator's name.
@@ -40,20 +41,24 @@ def host_operator(
             `dynamic_size()` stands for a length that depends on the values.
     """
     kinds = [argument.split()[0] for argument in arguments.split(",")]
-    casts = [_NUMBERS.get(kind, _on_host) for kind in kinds]
+    casts = [_CASTS.get(kind, _on_host) for kind in kinds]
     tensors = [k for k, kind in enumerate(kinds) if kind in ("Tensor", "Tensor?")]
 
+    def arrays(*inputs: Any) -> Sequence[Array]:
+        return compute(*[x if x is None else to(x) for to, x in zip(casts, inputs, strict=True)])
+
     def run(*inputs: Any) -> list[Tensor]:
-        given = [x if x is None else cast(x) for cast, x in zip(casts, inputs, strict=True)]
-        results = list(map(torch.from_numpy, compute(*given)))
-        return results if inputs[0].is_cpu else [x.to(inputs[0].device) for x in results]
+        return [torch.from_numpy(x).to(inputs[0].device) for x in arrays(*inputs)]
 
     operator = device_operator(name, arguments, compute=run, describe=describe)
-    direct = _untraced(run)
+    direct = _untraced(arrays)
 
-    def call(*inputs: Any) -> list[Tensor]:
+    def call(*inputs: Any, as_arrays: bool = False) -> Any:
         plain = is_plain(*[inputs[k] for k in tensors if inputs[k] is not None], backward=True)
-        return direct(*inputs) if plain and not _is_observed() else operator(*inputs)
+        if not plain or _is_observed():
+            return operator(*[x.detach() if isinstance(x, Tensor) else x for x in inputs])
+        results = direct(*inputs)
+        return results if as_arrays else list(map(torch.from_numpy, results))
 
     return call
 
@@ -84,7 +89,7 @@ def device_operator(
     return operator
 
 
-def _untraced(compute: Operator) -> Operator:
+def _untraced(compute: Callable[..., Any]) -> Callable[..., Any]:
     """After a graph break the compiler would trace into the kernels; loading it takes a second."""
     hidden = torch._disable_dynamo(compute)
     return lambda *inputs: (hidden if "torch._dynamo" in sys.modules else compute)(*inputs)

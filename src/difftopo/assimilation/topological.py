@@ -65,8 +65,10 @@ def value_and_gradient(
     pairs = np.arange(4 * batch * paired).reshape(2, -1).T.copy()
     moves = solve(values, values, pairs, 1.0, 2.0, "all")[1]
     total, slopes = _slopes(values, moves, np.array(factors), batch)
-    by_cloud = [x.reshape(count, -1, *x.shape[2:]) for x in (values, cells, slopes)]
-    return total, pull_on_points(points, *by_cloud)
+    by_cloud = [x.reshape(count, -1, *x.shape[3:]) for x in (values, cells, slopes)]
+    gradient = np.zeros_like(points)
+    pull_on_points(points, *by_cloud, gradient)
+    return total, gradient
 
 
 class _CompiledTerms(torch.autograd.Function):

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import as_dtype
 from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import dynamic_size
 from difftopo.diagram import Diagram
@@ -87,28 +86,29 @@ def describe_padded(like: Tensor, widths: Sequence[int]) -> list[Tensor]:
 
 
 def as_diagram(
-    birth: Tensor,
-    death: Tensor,
-    birth_cell: Tensor,
-    death_cell: Tensor,
+    birth: Any,
+    death: Any,
+    birth_cell: Any,
+    death_cell: Any,
     batch_shape: Sequence[int],
     dtype: torch.dtype,
     *,
     superlevel: bool = False,
     dim: int | None = None,
-    cycle_edges: Tensor | None = None,
+    cycle_edges: Any = None,
 ) -> Diagram:
-    """Restore the caller's batch axes and dtype to padded `(batch, bars, ...)` tensors."""
-    birth, death = as_dtype(birth, dtype), as_dtype(death, dtype)
+    """Restore the caller's batch axes and dtype to `(batch, bars, ...)` tensors or arrays."""
+    parts = [birth, death, birth != death, birth_cell, death_cell]
+    if cycle_edges is not None:
+        parts.append(cycle_edges)
     if len(batch_shape) != 1:
-        birth, death, birth_cell, death_cell = [
-            x.reshape(*batch_shape, *x.shape[1:]) for x in (birth, death, birth_cell, death_cell)
-        ]
-        if cycle_edges is not None:
-            cycle_edges = cycle_edges.reshape(*batch_shape, *cycle_edges.shape[1:])
-    return Diagram(
-        birth, death, birth != death, birth_cell, death_cell, superlevel, dim, cycle_edges
-    )
+        parts = [x.reshape(*batch_shape, *x.shape[1:]) for x in parts]
+    parts = [x if isinstance(x, Tensor) else torch.from_numpy(x) for x in parts]
+    birth, death, mask, birth_cell, death_cell, *edges = parts
+    if birth.dtype != dtype:
+        birth, death = birth.to(dtype), death.to(dtype)
+        mask = birth != death
+    return Diagram(birth, death, mask, birth_cell, death_cell, superlevel, dim, *edges)
 
 
 def as_rounded(threshold: float, dtype: torch.dtype) -> float:

@@ -17,12 +17,14 @@ from difftopo._runtime.arguments import (
     result_dtype,
     widened,
 )
-from difftopo._runtime.operators import dynamic_size, host_operator, is_tracked
+from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo.diagram import Diagram
 from difftopo.persistence.bars import as_diagram
 from difftopo.persistence.clouds import unconverted_shapes
 from difftopo.persistence.cubical.batches import check_size, critical_pixels
 from difftopo.persistence.cubical.cycles import check_cycles, pixel_cycles
+from difftopo.persistence.cubical.pairs import pull_on_pixels
+from difftopo.persistence.links import linked
 from difftopo.persistence.simplices import checked_max_dim
 
 
@@ -104,48 +106,68 @@ def _diagrams(
     *,
     superlevel: bool,
 ) -> tuple[Diagram, ...]:
-    check_field_sizes(field, ndim, "field")
+    if not (isinstance(field, Tensor) and field.is_floating_point()):
+        check_field_sizes(field, ndim, "field")
     tensor, padded_axes = as_fields(field, "field", superlevel)
-    ndim = field_axes(ndim, tuple(tensor.shape))
+    whole = tuple(tensor.shape)
+    ndim = field_axes(ndim, whole)
     max_dim = checked_max_dim(ndim - 1 if max_dim is None else max_dim, cycles)
     top_cells = choice(construction, "construction", ["top_cells", "vertices"]) == "top_cells"
     wraps = _periodic_axes(periodic, ndim)
-    _check_padding(padded_axes, wraps)
-    batch_shape, shape = tensor.shape[:-ndim], tensor.shape[-ndim:]
+    if padded_axes:
+        _check_padding(padded_axes, wraps)
+    batch_shape, shape = whole[:-ndim], whole[-ndim:]
     check_size(shape, "field")
     if cycles:
         check_cycles(shape, wraps)
 
     batch, dtype = math.prod(batch_shape), result_dtype(tensor)
     fields = widened(tensor if len(batch_shape) == 1 else tensor.reshape(batch, *shape))
-    tracked = is_tracked(fields)
-    ends, *cells = _choose_pixels(fields.detach(), wraps, top_cells, superlevel, max_dim, tracked)
-    if tracked:
-        # The ends are then places, with padding and infinite deaths past the last pixel.
-        blank = fields.new_zeros(batch, 1)
-        never = torch.full_like(blank, -math.inf if superlevel else math.inf)
-        ends = torch.cat([fields.flatten(1), blank, never], 1).gather(1, ends)
-    values = ends.split_with_sizes([cell.shape[1] for cell in cells], 1)
+    # Integers, since `torch.jit.trace` cannot record a list of bools.
+    options = (list(map(int, wraps)), top_cells, -1.0 if superlevel else 1.0)
+    chosen = _choose_pixels(fields, *options, max_dim, as_arrays=True)
     steps = None
     if cycles:
-        sign = -1.0 if superlevel else 1.0
-        (steps,) = _choose_cycles(fields.detach(), cells[2], cells[3], wraps, top_cells, sign)
+        (steps,) = _choose_cycles(fields, *map(torch.as_tensor, chosen[6:8]), *options)
         if padded_axes:
             steps = _without_padding(steps, shape, [np.shape(item) for item in cast(list, field)])
-    return tuple(
-        as_diagram(
-            values[k],
-            values[k + 1],
-            cells[k],
-            cells[k + 1],
-            batch_shape,
-            dtype,
-            superlevel=superlevel,
-            dim=k // 2,
-            cycle_edges=steps if k == 2 else None,
-        )
-        for k in range(0, len(cells), 2)
+
+    def build(source: Tensor | None) -> tuple[Diagram, ...]:
+        parts = chosen if source is None else _gathered(source, list(map(torch.as_tensor, chosen)))
+        diagrams = []
+        for dim in range(max_dim + 1):
+            birth, death, birth_cell, death_cell = parts[4 * dim : 4 * dim + 4]
+            diagrams.append(
+                as_diagram(
+                    birth,
+                    death,
+                    birth_cell,
+                    death_cell,
+                    batch_shape,
+                    dtype,
+                    superlevel=superlevel,
+                    dim=dim,
+                    cycle_edges=steps if dim == 1 else None,
+                )
+            )
+        return tuple(diagrams)
+
+    return linked(build, fields, pull_on_pixels if dtype == fields.dtype else None)
+
+
+def _gathered(fields: Tensor, chosen: list[Tensor]) -> list[Tensor]:
+    """The results of `_choose_pixels`, with births and deaths as functions of the fields."""
+    ends = [k for k in range(len(chosen)) if k % 4 < 2]
+    values, cells = (torch.cat([chosen[k + offset] for k in ends], 1) for offset in (0, 2))
+    places = cells[..., 0]
+    for axis in range(1, cells.shape[-1]):
+        places = places * fields.shape[axis + 1] + cells[..., axis]
+    # One gather serves all, since the backward pass of each would fill a whole field.
+    live = fields.flatten(1).gather(1, places.clamp(min=0)).where(places >= 0, values)
+    found = dict(
+        zip(ends, live.split_with_sizes([chosen[k].shape[1] for k in ends], 1), strict=True)
     )
+    return [found.get(k, part) for k, part in enumerate(chosen)]
 
 
 def check_field_sizes(fields: TensorLike, ndim: int | None, name: str) -> None:
@@ -174,7 +196,9 @@ def as_fields(fields: TensorLike, name: str, superlevel: bool) -> tuple[Tensor, 
     return padded_stack(items, -math.inf if superlevel else math.inf), uneven
 
 
-def _without_padding(steps: Tensor, padded: torch.Size, shapes: list[tuple[int, ...]]) -> Tensor:
+def _without_padding(
+    steps: Tensor, padded: tuple[int, ...], shapes: list[tuple[int, ...]]
+) -> Tensor:
     """Renumber the pixels of `(batch, edges, 3)` cycles by each item's own shape."""
     lengths = steps.new_tensor(shapes).repeat_interleave(len(steps) // len(shapes), 0)
     pixels = torch.zeros_like(steps[..., 1:])
@@ -226,28 +250,26 @@ def _periodic_axes(periodic: bool | Sequence[bool], ndim: int) -> list[bool]:
 
 
 def _describe(
-    fields: Tensor,
-    periodic: list[bool],
-    top_cells: bool,
-    superlevel: bool,
-    max_dim: int,
-    as_places: bool,
+    fields: Tensor, periodic: list[int], top_cells: bool, sign: float, max_dim: int
 ) -> list[Tensor]:
-    batch, counts = fields.shape[0], [dynamic_size() for _ in range(max_dim + 1)]
-    cells = [(batch, count, len(periodic)) for count in counts for _ in ("birth", "death")]
-    ends = fields.new_empty(batch, 2 * sum(counts), dtype=torch.int64 if as_places else None)
-    return [ends, *(fields.new_empty(shape, dtype=torch.int64) for shape in cells)]
+    tensors = []
+    for _ in range(max_dim + 1):
+        ends = (fields.shape[0], dynamic_size())
+        tensors += [fields.new_empty(ends) for _ in ("birth", "death")]
+        tensors += [fields.new_empty(*ends, fields.ndim - 1, dtype=torch.int64) for _ in range(2)]
+    return tensors
 
 
+_OPTIONS = "int[] periodic, bool top_cells, float sign"
 _choose_pixels = host_operator(
     "cubical",
-    "Tensor fields, bool[] periodic, bool top_cells, bool superlevel, int max_dim, bool as_places",
+    f"Tensor fields, {_OPTIONS}, int max_dim",
     compute=critical_pixels,
     describe=_describe,
 )
 _choose_cycles = host_operator(
     "cubical_cycles",
-    "Tensor fields, Tensor births, Tensor deaths, bool[] periodic, bool top_cells, float sign",
+    f"Tensor fields, Tensor births, Tensor deaths, {_OPTIONS}",
     compute=pixel_cycles,
     describe=lambda fields, births, *_: [births.new_empty(births.shape[0], dynamic_size(), 3)],
 )

@@ -38,10 +38,12 @@ def host_data(data: Array, sizes: Array, order: float, dtype: torch.dtype) -> Ar
     if order == PRECOMPUTED:
         check_matrices(points, sizes, torch.finfo(dtype).eps)
         return points
-    check_finite(points, "points")
-    if order != COSINE:
-        if points.size and np.abs(points).max() > _LARGEST / points.shape[-1]:
+    extent = np.abs(points).max(initial=0)
+    if not extent <= _LARGEST / points.shape[-1]:
+        check_finite(points, "points")
+        if order != COSINE:
             raise ValueError("points has coordinates so large that their distances could overflow")
+    if order != COSINE:
         return points
     largest = np.abs(points).max(-1, keepdims=True)
     if ((largest[..., 0] == 0) & (np.arange(points.shape[1]) < sizes[:, None])).any():

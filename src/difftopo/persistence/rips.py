@@ -13,7 +13,6 @@ from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import (
     device_operator,
     host_operator,
-    is_plain,
     is_tracked,
     with_derivatives,
 )
@@ -22,8 +21,9 @@ from difftopo.persistence.bars import as_rounded, padded
 from difftopo.persistence.clouds import Clouds, CloudsLike, as_clouds, unconverted_shapes
 from difftopo.persistence.cycles import padded_cycles
 from difftopo.persistence.distances import PRECOMPUTED
-from difftopo.persistence.euclidean import EuclideanValues
+from difftopo.persistence.euclidean import pull_on_points
 from difftopo.persistence.flag.routes import Batch, check_matrix_size, flag_bars
+from difftopo.persistence.links import linked
 from difftopo.persistence.metrics import edge_lengths, host_data, metric_order
 from difftopo.persistence.native.batches import native_bars
 from difftopo.persistence.native.pairing import MOST_POINTS
@@ -84,39 +84,29 @@ def rips(
     clouds = _as_input(points, order)
     births = None if weights is None else 2 * _as_weights(weights, clouds)
 
-    native = wants_cuda(backend)
-    if native:
+    options = (order, limit, max_dim, cycles, clouds.dtype)
+    if wants_cuda(backend):
         _check_native(clouds, max_dim, cycles)
-    chosen = (_choose_cells_natively if native else _choose_cells)(
-        clouds.data.detach(),
-        clouds.edges,
-        clouds.sizes,
-        None if births is None else births.detach(),
-        order,
-        limit,
-        max_dim,
-        cycles,
-        clouds.dtype,
-    )
+        given = None if births is None else births.detach()
+        chosen = _choose_cells_natively(clouds.data.detach(), None, clouds.sizes, given, *options)
+    else:
+        chosen = _choose_cells(
+            clouds.data, clouds.edges, clouds.sizes, births, *options, as_arrays=True
+        )
 
-    def differentiable(values: Tensor, cells: Tensor) -> Sequence[Tensor]:
-        def gather(data: Tensor) -> Tensor:
-            return _entry_values(values, cells, clouds._replace(data=data), births, order)
+    def build(data: Tensor | None) -> tuple[Diagram, ...]:
+        def gather(values: Tensor, cells: Tensor) -> Sequence[Tensor]:
+            return _entry_values(values, cells, clouds._replace(data=data), births, order).unbind(
+                -1
+            )
 
-        if not is_tracked(clouds.data, births):
-            return values.unbind(-1)
-        if (
-            order == 2
-            and births is None
-            and is_plain(clouds.data, backward=True)
-            and clouds.dtype == clouds.data.dtype
-        ):
-            return EuclideanValues.apply(clouds.data, values, cells, gather)
-        return gather(clouds.data).unbind(-1)
+        ends = None if data is None else gather
+        return simplex_diagrams(chosen, ends, clouds.batch_shape, max_dim, cycles, clouds.dtype)
 
-    return simplex_diagrams(
-        chosen, differentiable, clouds.batch_shape, max_dim, cycles, clouds.dtype
-    )
+    if births is not None and is_tracked(births):
+        return build(clouds.data)
+    euclidean = order == 2 and births is None and clouds.dtype == clouds.data.dtype
+    return linked(build, clouds.data, pull_on_points if euclidean else None)
 
 
 def _as_input(points: CloudsLike, order: float) -> Clouds:
@@ -196,7 +186,7 @@ def _compute(
 ) -> list[Array]:
     data = host_data(data, sizes, order, dtype) if edges is None else data.astype(np.float64)
     if births is None:
-        births = np.zeros((len(data), sizes.max(initial=0)))
+        births = np.zeros((len(data), max(sizes.tolist(), default=0)))
     else:
         _check_births(births)
     threshold = as_rounded(threshold, dtype)

@@ -38,17 +38,24 @@ def describe_simplices(data: Tensor, *arguments: Any, extra: int = 0) -> list[Te
 
 def simplex_diagrams(
     chosen: list[Tensor],
-    differentiable: Callable[[Tensor, Tensor], Sequence[Tensor]],
+    differentiable: Callable[[Tensor, Tensor], Sequence[Tensor]] | None,
     batch_shape: Sequence[int],
     max_dim: int,
     cycles: bool,
     dtype: torch.dtype,
 ) -> tuple[Diagram, ...]:
-    """The diagrams from an operator's results, given `(values, cells) -> (birth, death)`."""
+    """The diagrams from an operator's results, given `(values, cells) -> (birth, death)`.
+
+    Without that they hold bare values, and the results may be arrays.
+    """
     diagrams = []
     for dim in range(max_dim + 1):
         values, cells = chosen[2 * dim : 2 * dim + 2]
-        birth, death = differentiable(values, cells)
+        if differentiable is None:
+            birth, death = values[..., 0], values[..., 1]
+        else:
+            values, cells = torch.as_tensor(values), torch.as_tensor(cells)
+            birth, death = differentiable(values, cells)
         birth_cell, death_cell = cells[:, :, 0, : dim + 1], cells[:, :, 1, : dim + 2]
         edges = chosen[-1] if cycles and dim == 1 else None
         diagrams.append(

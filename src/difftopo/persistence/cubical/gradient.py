@@ -3,25 +3,29 @@
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel
 from difftopo.persistence.cubical.grid import Grid
-from difftopo.persistence.cubical.stars import GROUP, Critical, Stars
+from difftopo.persistence.cubical.stars import GROUP, Stars
 from difftopo.persistence.structures.bitsets import lowest_bit
 from difftopo.persistence.structures.sorting import sort_by_key
 
 _BLOCK = 1024  # vertices compared at a time, so that the answers stay in the nearest cache
 
 
-def star_shapes(values: Array, grid: Grid, stars: Stars, upside_down: bool) -> Array:
-    """`(vertices,)`: the shape of each star.
+@kernel
+def star_shapes(values: Array, grid: Grid, stars: Stars, upside_down: bool, shapes: Array) -> None:
+    """Write the shape of each star over the `(vertices,)` zeros of `shapes`.
 
     A vertex lies below another if it enters earlier, by value and then by position; or later, if
     `upside_down`.
     """
-    shapes = np.zeros(len(values), np.uint16)
-    for cells, table in stars.groups:
-        _look_up(values, grid.steps.take(cells, 1), grid.seams, upside_down, table.ravel(), shapes)
-    return shapes
+    steps = np.empty((len(grid.steps), GROUP), np.int64)
+    for group in range(len(stars.groups)):
+        for seam in range(len(steps)):
+            for k in range(GROUP):
+                steps[seam, k] = grid.steps[seam, stars.groups[group, k]]
+        table = stars.tables[stars.starts[group] :]
+        _look_up(values, steps, grid.seams, upside_down, table, shapes)
 
 
 @kernel
@@ -47,7 +51,7 @@ def _look_up(
         start = end
 
 
-@leaf
+@inlined
 def _compare(
     values: Array, first: int, steps: Array, upside_down: bool, shapes: Array, answers: Array
 ) -> None:
@@ -65,13 +69,10 @@ def _compare(
         answers[i] = shapes[i] << GROUP + 1 | bits ^ flipped
 
 
-def critical_cells(shapes: Array, kind: Critical) -> Array:
-    """`(cells, 2)`: the owner and the direction of each critical cell of one dimension."""
-    return _list_cells(shapes, kind.shapes[0], kind.shapes[-1], kind.cells, kind.most)
-
-
 @kernel
-def _list_cells(shapes: Array, first: int, last: int, masks: Array, most: int) -> Array:
+def critical_cells(shapes: Array, stars: Stars, dim: int) -> Array:
+    """`(cells, 2)`: the owner and the direction of each critical cell of one dimension."""
+    masks, (first, last, most) = stars.critical[dim], stars.owners[dim]
     owns, owners = np.zeros((len(shapes) // 64 + 1) * 64, np.uint8), np.uint64(0)
     for i in range(len(shapes)):
         owns[i] = np.uint16(shapes[i] - first) <= np.uint16(last - first)
@@ -92,8 +93,11 @@ def _list_cells(shapes: Array, first: int, last: int, masks: Array, most: int) -
     return cells[:count]
 
 
+@kernel
 def entry_order(cells: Array, values: Array) -> Array:
     """The rows of `cells` in the order in which their owners enter."""
-    order = np.arange(len(cells))
-    sort_by_key(values.take(cells[:, 0]), order)
+    keys, order = np.empty(len(cells), np.float64), np.empty(len(cells), np.int64)
+    for row in range(len(cells)):
+        keys[row], order[row] = values[cells[row, 0]], row
+    sort_by_key(keys, order)
     return order

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo.persistence.cubical.levels import are_levels, check_levels
 from difftopo.persistence.cubical.pairs import NEVER, Pairs
 from difftopo.persistence.cubical.stars import directions
+
+_NO_SEAMS = np.empty(0, np.uint8)
 
 
 class Grid(NamedTuple):
@@ -36,6 +39,7 @@ def neighbour(grid: Grid, vertex: int, direction: int) -> Any:
     return np.uint32(vertex + grid.steps[grid.seams[vertex] if len(grid.seams) else 0, direction])
 
 
+@lru_cache(maxsize=64)
 def layout_of(shape: tuple[int, ...], periodic: tuple[bool, ...]) -> Layout:
     """A periodic axis of length 1 is doubled, so that no vertex is its own neighbour."""
     margins = tuple(int(not wraps) for wraps in periodic)
@@ -44,22 +48,47 @@ def layout_of(shape: tuple[int, ...], periodic: tuple[bool, ...]) -> Layout:
 
 
 def walled(fields: Array, layout: Layout, sign: float) -> Array:
-    """`(vertices,)`: `sign * fields` between walls, in float64."""
-    values = np.empty((len(fields), *layout.vertices))
-    inside = values
-    for axis, margin in enumerate(layout.margins, 1):
-        if margin:
-            along = inside.swapaxes(0, axis)
-            along[0] = along[-1] = np.inf
-            inside = along[1:-1].swapaxes(0, axis)
-    np.multiply(fields, sign, out=inside)
-    return values.reshape(-1)
+    """`(vertices,)`: `sign * fields` between walls, in float64. Their values are checked."""
+    values = np.empty(len(fields) * math.prod(layout.vertices))
+    if not _wall(fields.reshape(-1), sign, _as_volume(layout), values):
+        check_levels(fields, "field", sign < 0)
+    return values
+
+
+@lru_cache(maxsize=64)
+def _as_volume(layout: Layout) -> Array:
+    """`(3, 3)`: the layout as that of a volume, so that one kernel serves every field."""
+    return np.column_stack([*[(1, 1, 0)] * (3 - len(layout.pixels)), np.array(layout)])
+
+
+@kernel
+def _wall(pixels: Array, sign: float, layout: Array, values: Array) -> bool:
+    """Returns whether the pixels `are_levels`."""
+    (depth, height, width), (layers, rows, columns), margins = layout[0], layout[1], layout[2]
+    valid, start = True, 0
+    for item in range(len(pixels) // (depth * height * width)):
+        for layer in range(-margins[0], layers - margins[0]):
+            for row in range(-margins[1], rows - margins[1]):
+                line, start = values[start : start + columns], start + columns
+                if (margins[0] and not 0 <= layer < depth) or (
+                    margins[1] and not 0 <= row < height
+                ):
+                    for k in range(len(line)):
+                        line[k] = np.inf
+                    continue
+                first = (item * depth + min(layer, depth - 1)) * height + min(row, height - 1)
+                source, inside = pixels[first * width : (first + 1) * width], line[margins[2] :]
+                line[0] = line[-1] = np.inf if margins[2] else sign * source[0]
+                for k in range(len(source)):
+                    inside[k] = sign * source[k]
+                valid &= are_levels(source, sign)
+    return valid
 
 
 def grid_of(layout: Layout, count: int) -> Grid:
     """The grid of `count` stacked fields."""
     if all(layout.margins):
-        return Grid(_steps(layout), np.empty(0, np.uint8))
+        return Grid(_steps(layout), _NO_SEAMS)
     seams = np.zeros((count, *layout.vertices), np.uint8)
     for axis, margin in enumerate(layout.margins):
         if not margin:

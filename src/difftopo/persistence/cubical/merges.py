@@ -4,12 +4,14 @@ import numpy as np
 
 from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo.persistence.cubical.grid import Grid, neighbour
+from difftopo.persistence.cubical.pairs import NEVER
 from difftopo.persistence.cubical.stars import Flow
 from difftopo.persistence.structures.union_find import find_root
 
 _OUTSIDE = 1  # the basin of every wall; 0 means unclaimed, and those of the extrema follow
 
 
+@kernel
 def merge_basins(
     values: Array,
     grid: Grid,
@@ -19,7 +21,8 @@ def merge_basins(
     saddles: Array,
     order: Array,
     direction: int,
-) -> tuple[Array, Array, Array]:
+    claims: Array,
+) -> tuple[Array, int, Array]:
     """Let the saddles join basins in the given order, each ending the younger of two.
 
     Args:
@@ -31,15 +34,19 @@ def merge_basins(
         saddles: Likewise.
         order: The rows of `saddles` to use, in order of entry.
         direction: 1 to run forwards in time, -1 to run backwards.
+        claims: Working space, one for each vertex.
 
     Returns:
-        The `(bars, 2)` vertices of births and deaths; the part of `order` that joined nothing; and
-        the vertices of the extrema that were never ended.
+        The `(extrema, 2)` vertices of births and deaths; how many come before those of the extrema
+        that were never ended; and the part of `order` that joined nothing.
     """
-    extrema = np.ascontiguousarray(extrema[::direction, 0])
-    claims = np.zeros(len(values), np.uint32)
-    basins = _trace(grid, shapes, flow, extrema, saddles, claims)
-    return _merge(values, extrema, saddles, basins, order, direction)
+    ends = np.empty(len(extrema), np.uint32)
+    for i in range(len(ends)):
+        ends[i] = extrema[i if direction > 0 else len(ends) - 1 - i, 0]
+    for vertex in range(len(claims)):
+        claims[vertex] = 0
+    basins = _trace(grid, shapes, flow, ends, saddles, claims)
+    return _merge(values, ends, saddles, basins, order, direction)
 
 
 @kernel
@@ -93,9 +100,12 @@ def _trace(
 @kernel
 def _merge(
     values: Array, extrema: Array, saddles: Array, basins: Array, order: Array, direction: int
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, int, Array]:
     first = _OUTSIDE + 1
-    parent, ages = np.empty(first + len(extrema), np.uint32), np.empty(first + len(extrema))
+    parent, ages = (
+        np.empty(first + len(extrema), np.uint32),
+        np.empty(first + len(extrema), np.float64),
+    )
     for basin in range(len(parent)):
         parent[basin] = basin
         ages[basin] = -np.inf if basin < first else direction * values[extrema[basin - first]]
@@ -121,16 +131,12 @@ def _merge(
         bars[count, backwards] = extrema[np.uint32(younger - first)]
         bars[count, 1 - backwards] = joins[row, 2]
         count += 1
-    survivors, left = np.empty(len(extrema) - count, np.int32), 0
+    row = count
     for i in range(len(extrema)):
         if parent[first + i] == first + i:
-            survivors[left] = extrema[i]
-            left += 1
-    return (
-        bars[:count],
-        idle[len(idle) - idle_count :] if backwards else idle[:idle_count],
-        survivors,
-    )
+            bars[row, 0], bars[row, 1] = extrema[i], NEVER
+            row += 1
+    return bars, count, idle[len(idle) - idle_count :] if backwards else idle[:idle_count]
 
 
 @leaf

@@ -1,8 +1,6 @@
 """Bars as pairs of pixels, and their way into padded arrays."""
 
-import math
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,69 +22,78 @@ def no_pairs(items: int, ndim: int) -> Pairs:
     return Pairs(np.zeros(items, np.int64), np.empty((0, 2, ndim), np.int32))
 
 
-def padded_pairs(
-    parts: Sequence[Sequence[Pairs]], fields: Array, never: float, as_places: bool
-) -> list[Array]:
+def padded_pairs(parts: Sequence[Sequence[Pairs]], fields: Array, never: float) -> list[Array]:
     """Join the parts of a batch, each of which holds the pairs of every dimension.
 
     Returns:
-        First the `(batch, ends)` values: for each dimension its births and then its deaths. If
-        `as_places`, their positions in the flattened field instead, where one past the last pixel
-        stands for padding and two past it for `never`. Then, in the same order, each
-        `(batch, bars, ndim)` of coordinates.
+        For each dimension in turn: the `(batch, bars)` births and deaths, and then the
+        `(batch, bars, ndim)` coordinates of each.
     """
-    batch, shape = len(fields), fields.shape[1:]
-    flat = fields.reshape(batch, math.prod(shape))
-    firsts = [0, *accumulate(len(part[0].counts) for part in parts)]
-    dims = zip(*parts, strict=True)
-    longest = [max(pairs.counts.max(initial=0) for pairs in dim) for dim in dims]
-    widths = [width for width in longest for _ in ("birth", "death")]
-    columns = [0, *accumulate(widths)]
-    ends = np.empty((batch, columns[-1]), np.int64 if as_places else fields.dtype)
-    blanks = (flat.shape[1], flat.shape[1] + 1) if as_places else (0.0, never)
-    cells = [np.empty((batch, width, len(shape)), np.int64) for width in widths]
+    batch, shape, flat = len(fields), fields.shape[1:], fields.reshape(-1)
+    firsts, widths = [0], [0] * len(parts[0])
+    for part in parts:
+        firsts.append(firsts[-1] + len(part[0].counts))
+        for dim, pairs in enumerate(part):
+            widths[dim] = max([widths[dim], *pairs.counts.tolist()])
+    arrays = []
+    for width in widths:
+        ends, cells = (batch, width), (batch, width, len(shape))
+        arrays += np.empty(ends, fields.dtype), np.empty(ends, fields.dtype)
+        arrays += np.empty(cells, np.int64), np.empty(cells, np.int64)
 
     def job(start: int, end: int, stop: Array) -> None:
-        for part, first in zip(parts[start:end], firsts[start:end], strict=True):
-            values, rows = None if as_places else flat[first:], ends[first:]
-            for k, cell in enumerate(cells):
-                counts, pixels = part[k // 2]
-                _pad(counts, pixels, k % 2, shape, values, blanks, rows, columns[k], cell[first:])
+        for k in range(start, end):
+            for dim, (counts, pixels) in enumerate(parts[k]):
+                _pad(counts, pixels, firsts[k], flat, shape, never, *arrays[4 * dim : 4 * dim + 4])
 
-    map_chunks(job, len(parts), seconds=1e-8 * ends.size)
-    return [ends, *cells]
+    map_chunks(job, len(parts), seconds=2e-8 * batch * sum(widths))
+    return arrays
 
 
 @kernel
 def _pad(
     counts: Array,
     pixels: Array,
-    end: int,
+    first: int,
+    fields: Array,
     shape: tuple[int, ...],
-    values: Array | None,
-    blanks: tuple[float, float],
-    ends: Array,
-    column: int,
-    cells: Array,
+    never: float,
+    births: Array,
+    deaths: Array,
+    birth_cells: Array,
+    death_cells: Array,
 ) -> None:
-    """Write the births (`end` 0) or deaths (1) of one part and dimension, from `column` on."""
-    ndim, first, width = len(shape), 0, cells.shape[1]
-    sources, targets = pixels.reshape(-1), cells.reshape(-1)
-    padding, never = blanks
-    for item in range(len(counts)):
-        source, cell = sources[(2 * first + end) * ndim :], targets[item * width * ndim :]
-        row, count = ends[item, column:], counts[item]
-        for bar in range(count):
-            place = 0
-            for axis in range(ndim):
-                cell[bar * ndim + axis] = coordinate = source[2 * bar * ndim + axis]
-                place = place * shape[axis] + coordinate
-            if place < 0:
-                row[bar] = never
-            else:
-                row[bar] = place if values is None else values[item, place]
-        for i in range(count, width):
-            row[np.uint64(i)] = padding
-        for i in range(count * ndim, width * ndim):
-            cell[np.uint64(i)] = -1
-        first += count
+    """Write one dimension of the part that starts at item `first`."""
+    ndim, width, size, done = len(shape), births.shape[1], len(fields) // max(len(births), 1), 0
+    sources = pixels.reshape(-1)
+    for item in range(first, first + len(counts)):
+        count, values = counts[item - first], fields[item * size :]
+        for end in range(2):
+            row, cells = (deaths[item], death_cells) if end else (births[item], birth_cells)
+            source, cell = sources[(2 * done + end) * ndim :], cells[item].reshape(-1)
+            for bar in range(count):
+                place = 0
+                for axis in range(ndim):
+                    cell[bar * ndim + axis] = coordinate = source[2 * bar * ndim + axis]
+                    place = place * shape[axis] + coordinate
+                row[bar] = never if place < 0 else values[place]
+            for i in range(count, width):
+                row[np.uint64(i)] = 0
+            for i in range(count * ndim, width * ndim):
+                cell[np.uint64(i)] = -1
+        done += count
+
+
+@kernel
+def pull_on_pixels(
+    fields: Array, values: Array, cells: Array, slopes: Array, gradient: Array
+) -> None:
+    """Add the `(batch, bars)` slopes in births or deaths to the gradient of their pixels."""
+    flat = gradient.reshape(-1)
+    for item in range(len(cells)):
+        for bar in range(cells.shape[1]):
+            if cells[item, bar, 0] >= 0:
+                place = item
+                for axis in range(fields.ndim - 1):
+                    place = place * fields.shape[axis + 1] + cells[item, bar, axis]
+                flat[np.uint64(place)] += slopes[item, bar]

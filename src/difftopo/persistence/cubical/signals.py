@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from difftopo._runtime.jit import Array, inlined, kernel
+from difftopo.persistence.cubical.levels import are_levels, check_levels
 from difftopo.persistence.cubical.pairs import NEVER, Pairs
 from difftopo.persistence.structures.bitsets import lowest_bit
 
@@ -16,13 +17,13 @@ _BLOCK = 64  # samples searched at a time; a block without a turn is skipped at 
 
 
 def signal_pairs(signals: Array, sign: float) -> Pairs:
-    """H0 of the sublevel sets of `sign * signals`, which is `(items, samples)`."""
+    """H0 of the sublevel sets of `sign * signals`, which is `(items, samples)` and is checked."""
     items, samples = signals.shape
-    pairs = np.empty((items * (samples // 2 + 1) + 1, 2), np.int32)
-    counts = np.empty(items, np.int64)
-    turns, stack = np.empty(samples + 1, np.int32), np.empty((samples // 2 + 2, 2), np.int32)
-    _pair_turns(signals, sign, turns, stack, np.empty(stack.shape), counts, pairs)
-    return Pairs(counts, pairs.reshape(-1, 2, 1))
+    pairs = np.empty((items * (samples // 2 + 1) + 1, 2, 1), np.int32)
+    counts, turns = np.empty(items, np.int64), np.empty(samples + 1, np.int32)
+    if not _pair_turns(signals, sign, turns, counts, pairs.reshape(-1, 2)):
+        check_levels(signals, "field", sign < 0)
+    return Pairs(counts, pairs)
 
 
 @inlined
@@ -79,19 +80,17 @@ def _cancel_ripples(
 
 
 @kernel
-def _pair_turns(
-    signals: Array,
-    sign: float,
-    turns: Array,
-    stack: Array,
-    levels: Array,
-    counts: Array,
-    pairs: Array,
-) -> None:
-    """The stack holds the peaks not yet topped, each with the lowest trough since the last."""
-    row = np.uint64(0)
+def _pair_turns(signals: Array, sign: float, turns: Array, counts: Array, pairs: Array) -> bool:
+    """Returns whether the samples `are_levels`.
+
+    The stack holds the peaks not yet topped, each with the lowest trough since the last.
+    """
+    shape = (len(turns) // 2 + 2, 2)
+    stack, levels, row = np.empty(shape, np.int32), np.empty(shape, np.float64), np.uint64(0)
     for item in range(len(signals)):
         signal, first, depth = signals[item], row, 0
+        if not are_levels(signal, sign):
+            return False
         count, before = find_turns(signal, sign, turns), 2 * len(turns)
         while 4 * count < 3 * before:
             before = count
@@ -115,3 +114,4 @@ def _pair_turns(
                 pairs[row, 0], pairs[row, 1] = trough, NEVER
                 row += np.uint64(1)
         counts[item] = row - first
+    return True

@@ -28,20 +28,15 @@ class Flow(NamedTuple):
     onward: Array  # (shapes,): the neighbour to go on to
 
 
-class Critical(NamedTuple):
-    """The unpaired cells of one dimension."""
-
-    cells: Array  # (shapes,): as masks
-    shapes: range  # no others have any
-    most: int  # in any one star
-
-
 class Stars(NamedTuple):
     """Tables over the shapes of a star."""
 
-    groups: list[tuple[Array, Array]]  # neighbours, and [shape so far, answers] -> shape
+    groups: Array  # (groups, GROUP): the neighbours that are looked up together
+    tables: Array  # for each group in turn: [shape so far, answers] -> shape
+    starts: Array  # (groups,): where each of those begins
     cells: Array  # (shapes,): the star, as a mask
-    critical: list[Critical]  # by dimension
+    critical: Array  # (ndim + 1, shapes): the unpaired cells of each dimension, as masks
+    owners: Array  # (ndim + 1, 3): the first and last shape with any, and the most that one has
     partners: Array  # (shapes, cells): what each cell is paired with; itself if nothing
     down: Flow  # from critical edges to minima
     up: Flow  # from critical cells of codimension one to maxima
@@ -63,36 +58,33 @@ def star_tables(ndim: int) -> Stars:
     facets = (is_face & (dims == dims[:, None] - 1)) @ bits
     order = np.argsort(dims, kind="stable")
 
-    groups, stars = _enumerate(order, facets)
+    groups, tables, stars = _enumerate(order, facets)
     partners, critical = _pair_off(stars, order, facets)
     by_dim = np.stack([critical & ((dims == dim) @ bits) for dim in range(ndim + 1)])
 
     # Renumber the shapes so that a range test, which vectorises, finds each kind of critical cell.
     ranked = np.argsort((1 << np.arange(ndim + 1)) @ (by_dim != 0), kind="stable")
     stars, partners = stars[ranked], partners[ranked]
-    groups[-1] = groups[-1][0], np.argsort(ranked).astype(np.uint16)[groups[-1][1]]
-    kinds = [_critical(masks) for masks in by_dim.take(ranked, 1)]
+    tables[-1] = np.argsort(ranked).astype(np.uint16)[tables[-1]]
+    starts = np.cumsum([0, *map(len, tables[:-1])])
+    by_dim = by_dim.take(ranked, 1)
+    owners = np.array([[*x.nonzero()[0][[0, -1]], np.bitwise_count(x).max()] for x in by_dim])
 
     middle = order[0]
     edge_ends = np.stack(np.broadcast_arrays(middle, np.indices(partners.shape)[1]), -1)
     down = Flow(edge_ends.astype(np.uint8), partners[:, middle].copy())
     up = _upward_flow(stars, partners, order, is_face, corners)
-    return Stars(groups, stars, kinds, partners, down, up)
+    return Stars(groups, np.concatenate(tables), starts, stars, by_dim, owners, partners, down, up)
 
 
-def _critical(masks: Array) -> Critical:
-    (shapes,) = masks.nonzero()
-    return Critical(masks, range(shapes[0], shapes[-1] + 1), int(np.bitwise_count(masks).max()))
-
-
-def _enumerate(order: Array, facets: Array) -> tuple[list[tuple[Array, Array]], Array]:
+def _enumerate(order: Array, facets: Array) -> tuple[Array, list[Array], Array]:
     """Grow every star cell by cell. One joins if its far corner is below and its facets are in.
 
     Bit 0 of the answers says that the vertex is no wall, and bit k + 1 that neighbour k is below.
     """
-    stars, groups = np.zeros(1, np.int64), []
-    neighbours = np.pad(order[1:], (-len(order[1:]) % GROUP, 0), "edge")
-    for cells in neighbours.reshape(-1, GROUP):
+    stars, tables = np.zeros(1, np.int64), []
+    groups = np.pad(order[1:], (-len(order[1:]) % GROUP, 0), "edge").reshape(-1, GROUP)
+    for cells in groups:
         table = np.arange(len(stars), dtype=np.uint16)[:, None]
         for cell in order[0], *cells:
             is_new = not (stars >> cell & 1).any()  # a repeated question changes nothing
@@ -101,8 +93,8 @@ def _enumerate(order: Array, facets: Array) -> tuple[list[tuple[Array, Array]], 
             grown[fitting] = len(stars) + np.arange(len(fitting))
             table = np.hstack([table, grown[table]])
             stars = np.concatenate([stars, stars[fitting] | 1 << cell])
-        groups.append((cells, table))
-    return groups, stars
+        tables.append(table.ravel())
+    return groups, tables, stars
 
 
 def _pair_off(stars: Array, order: Array, facets: Array) -> tuple[Array, Array]:

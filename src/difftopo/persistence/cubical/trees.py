@@ -4,7 +4,7 @@ import numpy as np
 
 from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import map_chunks
-from difftopo.persistence.cubical.batches import check_levels
+from difftopo.persistence.cubical.levels import check_levels
 from difftopo.persistence.cubical.signals import find_turns
 
 

@@ -24,7 +24,7 @@ def low_bars(
     stop: Array,
 ) -> Bars:
     """H0, and H1 if `loops`, of one or more consecutive items of a batch, from item `first` on."""
-    n = int(sizes.max())
+    n = max(sizes.tolist())
     # NumPy asks for huge pages and numba does not, which matters at this size.
     space, table = np.empty(n * n), np.empty(n * (n - 1) // 2 * loops, np.int32)
     return _low_bars(data, sizes, births, first, p, threshold, space, table, stop)

@@ -46,8 +46,8 @@ def flag_bars(batch: Batch) -> tuple[list[Bars], list[Cycles]]:
     """The bars of all items, and the cycles of each if they were asked for."""
     data, edges, sizes, births, p, threshold, max_dim, cycles = batch
     low = max_dim <= 1 and not cycles and edges is None
-    large = np.flatnonzero(sizes > _SMALL).tolist() if edges is None else []
-    spread = {item for item in large if _plan_without_matrix(batch, item, low)}
+    counts = sizes.tolist() if edges is None else []
+    spread = {k for k, n in enumerate(counts) if n > _SMALL and _plan_without_matrix(batch, k, low)}
 
     def job(start: int, end: int, stop: Array) -> list[tuple[list[Bars], Cycles]]:
         def from_matrices(first: int, last: int) -> tuple[list[Bars], Cycles]:
@@ -67,7 +67,7 @@ def flag_bars(batch: Batch) -> tuple[list[Bars], list[Cycles]]:
     if edges is not None:
         seconds = 2e-6 * edges.size
     else:
-        seconds = float((sizes * sizes).sum()) * (2e-8 + 5e-10 * data.shape[2] * (p != PRECOMPUTED))
+        seconds = sum(n * n for n in counts) * (2e-8 + 5e-10 * data.shape[2] * (p != PRECOMPUTED))
     # Above H1 even a few dozen points can take any time.
     chunks = map_chunks(
         job, len(data), seconds=math.inf if max_dim > 2 else seconds * 10 ** (not low)

@@ -1,0 +1,29 @@
+"""Which values a field may hold."""
+
+import numpy as np
+
+from difftopo._runtime.jit import Array, inlined
+
+
+@inlined
+def are_levels(values: Array, sign: float) -> bool:
+    """Whether none is NaN, or the infinity that would enter before everything else."""
+    valid = True
+    for i in range(len(values)):
+        valid &= sign * values[i] > -np.inf
+    return valid
+
+
+def check_levels(values: Array, name: str, superlevel: bool) -> None:
+    """Refuse what `are_levels` does not accept, and say why."""
+    first = -values.max(initial=0) if superlevel else values.min(initial=0)
+    if np.isnan(first):
+        raise ValueError(
+            f"{name} contains NaN; mask with {'-inf' if superlevel else '+inf'} instead"
+        )
+    if np.isinf(first):
+        found, mask, kind = ("+", "-", "super") if superlevel else ("-", "+", "sub")
+        raise ValueError(
+            f"{name} contains {found}inf, where a class would be born at an infinite value; "
+            f"{kind}level sets are masked with {mask}inf"
+        )
