@@ -47,7 +47,9 @@ def test_a_column_of_a_single_record():
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("filtration", [dt.rips, dt.alpha])
+@pytest.mark.parametrize(
+    "filtration", [dt.rips, dt.alpha, lambda x: dt.sublevel(x.reshape(6, 10), 2)]
+)
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_trace_has_gradients_though_its_example_had_none(filtration):
     def loss(points):

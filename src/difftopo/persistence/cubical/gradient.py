@@ -3,13 +3,15 @@
 import numpy as np
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from difftopo._runtime.jit import Array, inlined, kernel
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo.persistence.cubical.grid import Grid
 from difftopo.persistence.cubical.stars import GROUP, Stars
 from difftopo.persistence.structures.bitsets import lowest_bit
 from difftopo.persistence.structures.sorting import sort_by_key
 
-_BLOCK = 1024  # vertices compared at a time, so that the answers stay in the nearest cache
+_BLOCK = 2048  # vertices taken at a time, so that the answers stay in the nearest cache
+_AHEAD = 4  # directions compared at a time
+_NO_WALL = 1 << 15
 
 
 @kernel
@@ -19,54 +21,86 @@ def star_shapes(values: Array, grid: Grid, stars: Stars, upside_down: bool, shap
     A vertex lies below another if it enters earlier, by value and then by position; or later, if
     `upside_down`.
     """
-    steps = np.empty((len(grid.steps), GROUP), np.int64)
+    middle, precedes = grid.steps.shape[1] // 2, _compared(values, grid)
+    steps, bits = np.empty(GROUP, np.int64), np.empty(GROUP, np.uint16)
+    answers = np.empty(_BLOCK, np.uint16)
     for group in range(len(stars.groups)):
-        for seam in range(len(steps)):
+        end, table = 0, stars.tables[stars.starts[group] :]
+        while end < len(values):
+            first, last, end, seam = _next_run(grid, end, len(values))
+            flipped = 0
             for k in range(GROUP):
-                steps[seam, k] = grid.steps[seam, stars.groups[group, k]]
-        table = stars.tables[stars.starts[group] :]
-        _look_up(values, steps, grid.seams, upside_down, table, shapes)
+                cell = stars.groups[group, k]
+                steps[k] = grid.steps[seam, cell] if cell < middle else 0
+                bits[k] = 1 << abs(cell - middle) - 1
+                flipped |= ((cell > middle) != upside_down) << k + 1
+            block = shapes[first:last]
+            _answer(precedes, first, steps, bits, answers[: len(block)])
+            for i in range(len(block)):
+                block[i] = table[np.uint64(block[i] << GROUP + 1 | answers[i] ^ flipped)]
 
 
 @kernel
-def _look_up(
-    values: Array, steps: Array, seams: Array, upside_down: bool, table: Array, shapes: Array
-) -> None:
-    answers, start = np.empty(_BLOCK, np.uint64), 0
-    while start < len(values):
-        end, seam = min(start + _BLOCK, len(values)), 0
-        if len(seams):
-            seam, limit, end = seams[start], end, start + 1
-            while end < limit and seams[end] == seam:
-                end += 1
-        first, last = start, end
-        for step in steps[seam]:
-            # Only walls have neighbours beyond the array, and they keep their empty stars.
-            first, last = max(first, -step), min(last, len(values) - step)
-        if first < last:
-            block = shapes[first:last]
-            _compare(values, first, steps[seam], upside_down, block, answers)
-            for i in range(len(block)):
-                block[i] = table[answers[i]]
-        start = end
+def _compared(values: Array, grid: Grid) -> Array:
+    """For each vertex: which neighbours ahead of it enter later, as bits, and if it is no wall.
+
+    Those are the directions after the middle one. The neighbour behind holds the opposite answer.
+    """
+    middle, precedes = grid.steps.shape[1] // 2, np.zeros(len(values), np.uint16)
+    steps, bits = np.empty(_AHEAD, np.int64), np.empty(_AHEAD, np.int64)
+    for group in range(0, middle, _AHEAD):
+        end = 0
+        while end < len(values):
+            first, last, end, seam = _next_run(grid, end, len(values))
+            for k in range(_AHEAD):
+                bit = min(group + k, middle - 1)
+                steps[k], bits[k] = grid.steps[seam, middle + 1 + bit], 1 << bit
+            _compare(values, first, steps, bits, precedes[first:last])
+    return precedes
+
+
+@leaf
+def _next_run(grid: Grid, start: int, size: int) -> tuple[int, int, int, int]:
+    """Vertices on one seam: the range of those to look at, where they end, and the seam."""
+    end, seam = min(start + _BLOCK, size), 0
+    if len(grid.seams):
+        seam, limit, end = grid.seams[start], end, start + 1
+        while end < limit and grid.seams[end] == seam:
+            end += 1
+    first, last = start, end
+    for cell in range(grid.steps.shape[1]):
+        # Only walls have neighbours beyond the array. They precede none, and keep empty stars.
+        first, last = max(first, -grid.steps[seam, cell]), min(last, size - grid.steps[seam, cell])
+    return first, max(first, last), end, seam
 
 
 @inlined
-def _compare(
-    values: Array, first: int, steps: Array, upside_down: bool, shapes: Array, answers: Array
-) -> None:
-    """For a run of vertices: the shape so far, which neighbours lie below, and if it is no wall."""
-    offsets, flipped = to_fixed_tuple(steps, GROUP), 0  # a tuple lets the loop below vectorise
-    for k in range(GROUP):
-        flipped |= ((offsets[k] > 0) != upside_down) << k + 1
-    for i in range(len(shapes)):
-        bits = int(values[np.uint64(first + i)] < np.inf)
-        for k in range(GROUP):
+def _compare(values: Array, first: int, steps: Array, bits: Array, precedes: Array) -> None:
+    # Tuples let the loop vectorise.
+    offsets, masks, flipped = to_fixed_tuple(steps, _AHEAD), to_fixed_tuple(bits, _AHEAD), 0
+    for k in range(_AHEAD):
+        flipped |= masks[k] * (offsets[k] < 0)
+    for i in range(len(precedes)):
+        found = _NO_WALL if values[np.uint64(first + i)] < np.inf else 0
+        for k in range(_AHEAD):
             # Asking always from the side of the lower position settles ties.
-            behind = values[np.uint64(first + min(offsets[k], 0) + i)]
-            ahead = values[np.uint64(first + max(offsets[k], 0) + i)]
-            bits |= (behind <= ahead) << k + 1
-        answers[i] = shapes[i] << GROUP + 1 | bits ^ flipped
+            lower = values[np.uint64(first + min(offsets[k], 0) + i)]
+            higher = values[np.uint64(first + max(offsets[k], 0) + i)]
+            found |= masks[k] if lower <= higher else 0
+        precedes[i] |= found ^ flipped
+
+
+@inlined
+def _answer(precedes: Array, first: int, steps: Array, bits: Array, answers: Array) -> None:
+    """For a run of vertices: whether it is no wall, and the comparisons with a group around it."""
+    offsets, masks = to_fixed_tuple(steps, GROUP), to_fixed_tuple(bits, GROUP)
+    for i in range(len(answers)):
+        found = int(precedes[np.uint64(first + i)] >= _NO_WALL)
+        for k in range(GROUP):
+            found |= (
+                np.uint16(precedes[np.uint64(first + offsets[k] + i)] & masks[k]) != 0
+            ) << k + 1
+        answers[i] = found
 
 
 @kernel

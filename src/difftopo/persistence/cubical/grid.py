@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel, leaf
 from difftopo.persistence.cubical.levels import are_levels, check_levels
 from difftopo.persistence.cubical.pairs import NEVER, Pairs
 from difftopo.persistence.cubical.stars import directions
@@ -126,28 +126,31 @@ def _locate(
     pixels: Array,
 ) -> None:
     """Drop the bars of zero length, then sort the rest by field while finding their pixels."""
-    # Vertices fit in 32 bits, in which division is quicker.
-    per_field = np.uint32(len(values) // len(counts))
+    per_field = len(values) // len(counts)
     kept, rows = 0, np.empty(len(counts), np.int64)
     for i in range(len(bars)):
         birth, death = np.uint32(bars[i, 0]), bars[i, 1]
         bars[kept, 0], bars[kept, 1] = birth, death
         kept += (death == NEVER) | (values[birth] != values[death])
     for i in range(kept):
-        counts[np.uint32(bars[i, 0]) // per_field] += 1
+        counts[np.uint64(_quotient(bars[i, 0], per_field))] += 1
     total = 0
     for k in range(len(counts)):
         rows[k], total = total, total + counts[k]
     for i in range(kept):
-        item = np.uint32(bars[i, 0]) // per_field
-        row = rows[item]
-        rows[item] += 1
+        item = _quotient(bars[i, 0], per_field)
+        row = np.uint64(rows[np.uint64(item)])
+        rows[np.uint64(item)] += 1
         for end in range(2):
-            rest = np.uint32(bars[i, end] - item * per_field)
+            vertex = bars[i, end]
+            rest = vertex - item * per_field
             for axis in range(len(sizes) - 1, -1, -1):
-                length = np.uint32(sizes[axis])
-                place = np.int64(rest % length if axis else rest) - margins[axis]
-                pixels[row, end, axis] = (
-                    NEVER if bars[i, end] == NEVER else min(place, shape[axis] - 1)
-                )
-                rest = np.uint32(rest // length)
+                above = _quotient(rest, sizes[axis]) if axis else 0
+                place = min(rest - above * sizes[axis] - margins[axis], shape[axis] - 1)
+                pixels[row, end, axis], rest = NEVER if vertex == NEVER else place, above
+
+
+@inlined
+def _quotient(vertex: int, divisor: int) -> int:
+    """Exact for 32 bits. In a loop the division is done once, and a product is far quicker."""
+    return int((vertex + 0.5) * (1 / divisor))
