@@ -65,9 +65,9 @@ def value_and_gradient(
     pairs = np.arange(4 * batch * paired).reshape(2, -1).T.copy()
     moves = solve(values, values, pairs, 1.0, 2.0, "all")[1]
     total, slopes = _slopes(values, moves, np.array(factors), batch)
-    by_cloud = [x.reshape(count, -1, *x.shape[3:]) for x in (values, cells, slopes)]
+    values, cells, slopes = (x.reshape(count, -1, *x.shape[3:]) for x in (values, cells, slopes))
     gradient = np.zeros_like(points)
-    pull_on_points(points, *by_cloud, gradient)
+    pull_on_points(points, values, cells, slopes, gradient)
     return total, gradient
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -94,13 +95,11 @@ def rips(
             clouds.data, clouds.edges, clouds.sizes, births, *options, as_arrays=True
         )
 
-    def build(data: Tensor | None) -> tuple[Diagram, ...]:
-        def gather(values: Tensor, cells: Tensor) -> Sequence[Tensor]:
-            return _entry_values(values, cells, clouds._replace(data=data), births, order).unbind(
-                -1
-            )
+    def gather(data: Tensor, values: Tensor, cells: Tensor) -> Sequence[Tensor]:
+        return _entry_values(values, cells, clouds._replace(data=data), births, order).unbind(-1)
 
-        ends = None if data is None else gather
+    def build(data: Tensor | None) -> tuple[Diagram, ...]:
+        ends = None if data is None else partial(gather, data)
         return simplex_diagrams(chosen, ends, clouds.batch_shape, max_dim, cycles, clouds.dtype)
 
     if births is not None and is_tracked(births):

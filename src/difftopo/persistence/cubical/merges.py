@@ -131,12 +131,12 @@ def _merge(
         bars[count, backwards] = extrema[np.uint32(younger - first)]
         bars[count, 1 - backwards] = joins[row, 2]
         count += 1
-    row = count
+    ended = count
     for i in range(len(extrema)):
         if parent[first + i] == first + i:
-            bars[row, 0], bars[row, 1] = extrema[i], NEVER
-            row += 1
-    return bars, count, idle[len(idle) - idle_count :] if backwards else idle[:idle_count]
+            bars[count, 0], bars[count, 1] = extrema[i], NEVER
+            count += 1
+    return bars, ended, idle[len(idle) - idle_count :] if backwards else idle[:idle_count]
 
 
 @leaf

@@ -35,7 +35,7 @@ def padded_pairs(parts: Sequence[Sequence[Pairs]], fields: Array, never: float) 
         firsts.append(firsts[-1] + len(part[0].counts))
         for dim, pairs in enumerate(part):
             widths[dim] = max([widths[dim], *pairs.counts.tolist()])
-    arrays = []
+    arrays: list[Array] = []
     for width in widths:
         ends, cells = (batch, width), (batch, width, len(shape))
         arrays += np.empty(ends, fields.dtype), np.empty(ends, fields.dtype)

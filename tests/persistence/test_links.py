@@ -1,0 +1,57 @@
+"""The kernels of the first derivative, against the gather that `torch.func` takes."""
+
+import gc
+import weakref
+
+import pytest
+import torch
+
+import difftopo as dt
+
+FILTRATIONS = {
+    "rips": (lambda x: dt.rips(x, 2), (25, 3)),
+    "signal": (lambda x: dt.sublevel(x, 1), (30,)),
+    "image": (lambda x: dt.superlevel(x, 2, periodic=(True, False)), (7, 9)),
+    "volume": (lambda x: dt.sublevel(x, 3, construction="vertices"), (4, 6, 5)),
+}
+each_filtration = pytest.mark.parametrize(
+    ("filtration", "shape"), FILTRATIONS.values(), ids=FILTRATIONS
+)
+
+
+def noise(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+
+@each_filtration
+@pytest.mark.parametrize("batch", [(), (1,), (2, 3), (0,)])
+@pytest.mark.parametrize("used", [slice(None), slice(-1, None), slice(0, 1)])
+def test_any_ends_give_the_gradient_of_the_gather(filtration, shape, batch, used):
+    def loss(x):
+        ends = [end for diagram in filtration(x) for end in (diagram.birth, diagram.death)]
+        return sum((end.nan_to_num(0, 0, 0) * noise(*end.shape)).sum() for end in ends[used])
+
+    x = noise(*shape[::-1], *batch[::-1]).permute(*range(len(shape + batch))[::-1])
+    expected = torch.func.grad(loss)(x)
+    loss(x.requires_grad_()).backward()
+    torch.testing.assert_close(x.grad, expected)
+
+
+@each_filtration
+def test_cells_changed_in_place_are_noticed(filtration, shape):
+    h0 = filtration(noise(*shape).requires_grad_())[0]
+    h0.death_cell.add_(10**6)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        dt.total_persistence(h0).backward()
+
+
+@each_filtration
+def test_a_dropped_graph_is_freed_at_once(filtration, shape):
+    gc.disable()
+    try:
+        source = noise(*shape).requires_grad_() * 2
+        watched = [weakref.ref(x) for x in (source, filtration(source)[0].death)]
+        del source
+        assert [x() for x in watched] == [None, None]
+    finally:
+        gc.enable()
