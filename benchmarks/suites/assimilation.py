@@ -30,6 +30,14 @@ def rows() -> Iterator[Row]:
     yield roll_out_row(observed)
     yield rafda_row(observed, truth)
     yield tada_row(observed)
+    right = truth[:1000].numpy()
+    wrong = right + 1e-3 * np.exp(np.arange(1000) / 50)[:, None]
+    yield Row(
+        "forecast time, 1,000 steps",
+        lambda: da.forecast_time(wrong, right, error="cumulative").time,
+        {"teaspoon": lambda: forecasting.forecast_time(wrong.T, right.T)},
+        within(0),
+    )
 
 
 def linear_rows(series: np.ndarray) -> Iterator[Row]:

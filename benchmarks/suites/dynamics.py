@@ -1,13 +1,15 @@
-"""Lyapunov exponents and maps beside pynamicalsys, and Markov chains beside deeptime and scipy."""
+"""Lyapunov exponents, maps, stiff and delay equations, and Markov chains. All run forward alone."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import ot
 import torch
+from ddeint import ddeint
 from deeptime.markov.tools import analysis
 from pynamicalsys import ContinuousDynamicalSystem, DiscreteDynamicalSystem
-from scipy import sparse
+from scipy import integrate, sparse
 
 import difftopo as dt
 from benchmarks.checks import within
@@ -20,6 +22,8 @@ rng = np.random.default_rng(0)
 
 def rows() -> Iterator[Row]:
     yield from flow_rows()
+    yield stiff_row()
+    yield delay_row()
     yield from map_rows()
     yield from chain_rows()
     run, reference = np.split(lorenz(10_000), 2)
@@ -54,6 +58,44 @@ def flow_rows() -> Iterator[Row]:
         lambda: dt.lyapunov_spectrum(dt.systems.lorenz, start, 1000, transient=50),
         {"pynamicalsys": lambda: peer.lyapunov(start, 1050, **options)},
         within(0.03),
+    )
+
+
+def stiff_row() -> Row:
+    def rates(t, state, join):
+        a, b, c = state
+        made, lost = 0.04 * a - 1e4 * b * c, 3e7 * b * b
+        return join([-made, made - lost, lost])
+
+    start, times, tolerances = [1.0, 0, 0], np.array([0, 40, 1e5]), {"rtol": 1e-7, "atol": 1e-12}
+    ours = dt.Simulator(partial(rates, join=torch.stack), stiff=True, **tolerances)
+    return Row(
+        "Robertson's stiff kinetics",
+        lambda: ours(start, times),
+        {
+            "scipy": lambda: integrate.odeint(
+                rates, start, times, (list,), tfirst=True, **tolerances
+            )
+        },
+        within(1e-6),
+    )
+
+
+def delay_row() -> Row:
+    def rate(now, past):
+        return 0.2 * past / (1 + past**10) - 0.1 * now
+
+    times = np.linspace(0, 100, 1000)
+    ours = dt.Simulator(lambda t, y, past: rate(y, past[0]), delays=[17.0])
+    return Row(
+        "Mackey and Glass's delay equation to t = 100",
+        lambda: ours([1.2], times)[:, 0],
+        {
+            "ddeint": lambda: np.ravel(
+                ddeint(lambda y, t: rate(y(t), y(t - 17)), lambda t: 1.2, times)
+            )
+        },
+        within(0.01),
     )
 
 
