@@ -94,7 +94,8 @@ def plain_operands(a: Diagram, b: Diagram) -> tuple[Array, Array, Array] | None:
     if not (is_plain(*tensors) and a.birth.dtype == b.birth.dtype in _KEPT):
         return None
     arrays = [x.numpy(force=True) for x in tensors]
-    if arrays[0].shape[:-1] != arrays[3].shape[:-1]:
+    whole = all(arrays[k].shape == arrays[k + 1].shape for k in (0, 1, 3, 4))
+    if not whole or arrays[0].shape[:-1] != arrays[3].shape[:-1]:
         return None
     items, sign = math.prod(arrays[0].shape[:-1]), -1 if a.superlevel else 1
     first, second = (np.empty((1, items, x.shape[-1], 2), x.dtype) for x in arrays[::3])
