@@ -1,6 +1,5 @@
 """Visibility graphs: samples are nodes, and are linked if nothing between them blocks the view."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -132,40 +131,28 @@ def _horizontal(signals: Array, degrees: bool) -> Array:
 
 
 def _natural(signals: Array, times: Array | None, degrees: bool) -> Array:
-    check_finite(signals, "x")
     batch, n = signals.shape
-    seconds, group = signals.size * (2e-8 + 2e-9 * n), max(1, _GROUP // n)
+    counts, groups, sizes = np.empty((batch, n * degrees), np.int64), [], [0]
+    group = max(1, _GROUP // n)  # signals at a time, so that degrees never need all the edges
 
-    def look(start: int, end: int, stop: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """A few signals at a time, so that degrees never need all the edges of a batch."""
+    def look(start: int, end: int, stop: Array) -> None:
         for first in range(start, end, group):
             rows = slice(first, min(first + group, end))
-            moments = None if times is None else times[rows]
-            starts, seen = _sightlines(signals[rows], moments, stop)
+            starts, seen = _sightlines(signals[rows], None if times is None else times[rows], stop)
             if stop[0]:
                 return
-            yield rows, starts, seen
-
-    if degrees:
-        counts = np.empty((batch, n), np.int64)
-
-        def count(start: int, end: int, stop: Array) -> None:
-            for rows, starts, seen in look(start, end, stop):
+            if degrees:
                 sightlines.write_degrees(starts, seen, counts[rows])
-
-        map_chunks(count, batch, seconds=seconds)
-        return counts
-
-    groups, sizes = [], [0]
-
-    def keep(start: int, end: int, stop: Array) -> None:
-        for rows, starts, seen in look(start, end, stop):
+                continue
             groups.append((rows, starts, seen))
             sizes.append(size := int((starts[:, -1] - starts[:, 0]).max()))
             if batch * size > MOST_EDGES:  # all are padded to the largest
                 raise _too_many_edges()
 
-    map_chunks(keep, batch, seconds=seconds)
+    check_finite(signals, "x")
+    map_chunks(look, batch, seconds=signals.size * (2e-8 + 2e-9 * n))
+    if degrees:
+        return counts
     edges = np.empty((batch, max(sizes), 2), np.int64)
 
     def write(start: int, end: int, stop: Array) -> None:

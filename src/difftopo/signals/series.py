@@ -24,6 +24,7 @@ from difftopo.signals.kernels.moments import centred_rows, fill_running_means
 # The samples worked on at a time: what stays in a CPU's cache, and what keeps a GPU busy.
 _HOST_BLOCK, _DEVICE_BLOCK = 2**17, 2**24
 _INTEGERS = {np.dtype(np.int32): torch.int32, np.dtype(np.int64): torch.int64}
+_READ_AS_IT_IS = (torch.float64, torch.float32, *_INTEGERS.values())
 
 
 def windows(x: TensorLike, size: int, stride: int = 1) -> Tensor:
@@ -230,13 +231,16 @@ def host_rows(series: Tensor) -> Array:
 
 
 def _readable(series: Tensor) -> Tensor:
-    return widened(series) if series.is_floating_point() else series
+    return series if series.dtype in _READ_AS_IT_IS else series.float()
 
 
 def series_operator(
     name: str, options: str, compute: Callable[..., Array], describe: Callable[..., Tensor]
 ) -> Callable[..., Tensor]:
-    """A `host_operator` with one result, for `(..., samples)`; `compute` is given `as_rows`."""
+    """A `host_operator` with one result, for `(..., samples)`; `compute` is given `as_rows`.
+
+    Of the `options`, only the first may be a tensor.
+    """
     operator = host_operator(
         name,
         f"Tensor rows, {options}",
@@ -245,12 +249,13 @@ def series_operator(
     )
 
     def on_series(series: Tensor, *options: Any) -> Tensor:
-        if not is_plain(series) or any(isinstance(option, Tensor) for option in options):
+        if not is_plain(series) or isinstance(options[0], Tensor):
             (found,) = operator(as_rows(series), *options)
             return found.reshape(series.shape[:-1] + found.shape[1:])
-        # On a short series, the way through the operator takes longer than the kernel.
-        array = compute(host_rows(series), *options)
-        return torch.from_numpy(array.reshape(series.shape[:-1] + array.shape[1:]))
+        # On a short series, the way through the operator takes as long as the kernel.
+        values = np.ascontiguousarray(_readable(series).numpy(force=True))
+        array = compute(values.reshape(-1, values.shape[-1]), *options)
+        return torch.from_numpy(array.reshape(values.shape[:-1] + array.shape[1:]))
 
     return on_series
 

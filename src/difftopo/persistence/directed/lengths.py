@@ -119,8 +119,8 @@ def _dijkstra(targets: Array, lengths: Array, distances: Array, tours: Array, st
         if stopped(stop):
             return
         cost = distances[root]
-        for v in range(n):
-            cost[v] = np.inf
+        for k in range(n):
+            cost[k] = np.inf
         heap[0], cost[root], parent[root] = root, 0, root
         waiting, count, read, farthest = 1, 0, 0, np.inf
         while waiting > 0:

@@ -45,7 +45,7 @@ def _merge(edges: Array, n: int, directed: bool) -> list[Array]:
 
     most = max(map_chunks(job, len(edges), seconds=5e-9 * edges.size))
     kept = distinct[:, :most]
-    return [kept if kept.flags.c_contiguous and 2 * most > slots.shape[1] else kept.copy(), slots]
+    return [kept if kept.flags.c_contiguous and 2 * most > edges.shape[1] else kept.copy(), slots]
 
 
 @kernel

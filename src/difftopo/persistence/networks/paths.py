@@ -72,10 +72,10 @@ def _breadth_first(lists: _Lists, start: int, end: int, hops: Array, stop: Array
             for k in range(reached):
                 u, bits = frontier[k, 0], frontier[k, 1]
                 for i in range(starts[u], starts[u + 1]):
-                    v = np.uint64(lists.neighbours[np.uint64(i)])
-                    new, queue[np.uint64(count)] = bits & ~seen[v], v
-                    count += (new != 0) & (fresh[v] == 0)
-                    fresh[v] |= new
+                    w = np.uint64(lists.neighbours[np.uint64(i)])
+                    new, queue[np.uint64(count)] = bits & ~seen[w], w
+                    count += (new != 0) & (fresh[w] == 0)
+                    fresh[w] |= new
 
 
 def _find_paths(matrices: Array, strengths: bool, trees: bool) -> list[Array]:
@@ -166,7 +166,7 @@ def sink(heap: Array, place: Array, cost: Array, size: int) -> None:
         child += np.uint64(right & (child + one < end))
         heap[at], place[np.uint64(heap[child])] = heap[child], at
         at, child = child, child + child + one
-    rise(heap, place, cost, heap[end], np.int64(at))
+    rise(heap, place, cost, heap[end], np.int64(at))  # type: ignore[arg-type]
 
 
 @leaf
