@@ -198,7 +198,9 @@ def test_wells_that_only_the_boxes_join_are_apart(bins, returns):
 
 
 def test_henons_attractor_does_not_leak_through_its_boxes():
-    chain = box_chain(dt.systems.henon, [-2, -2], [2, 2], duration=1, bins=30, discrete=True)
+    chain = box_chain(
+        dt.systems.henon, [-2, -2], [2, 2], duration=1, bins=30, per_box=16, discrete=True
+    )
     found = basins(pickle.loads(pickle.dumps(chain)))
     assert (found.count, basins(chain, returns=100).count) == (1, 0)
     options = {"discrete": True, "on_failure": "nan"}
@@ -219,6 +221,14 @@ def test_each_chain_of_a_batch_settles_as_it_would_alone():
     alone = box_chain(dt.systems.logistic, [0], [1], params={"r": rates[2]}, **options)
     assert torch.equal(basins(alone).attractors, found.attractors[2])
     assert torch.equal(basins(chain[2]).labels, found.labels[2])
+
+
+def test_settling_leaves_the_chain_as_it_is():
+    options = {"duration": 1, "bins": 6, "per_box": 4}
+    full, bare = (box_chain(duffing, *SQUARE, settle=flag, **options) for flag in (True, False))
+    assert torch.equal(full.matrix(), bare.matrix())
+    assert bare.fates is None
+    assert torch.equal(basins(bare).labels, basins(full, returns=100).labels)
 
 
 def test_rounding_does_not_stop_the_tent_map():
@@ -249,10 +259,17 @@ def test_transient_chaos_is_not_an_attractor():
 
 def test_a_large_or_slow_attractor_is_not_split():
     """Both can take a thousand moves or more to reach a given box."""
-    options = {"duration": 1, "discrete": True, "periodic": True}
+    options = {"duration": 1, "discrete": True, "periodic": True, "settle": False}
     chaos = box_chain(linear, [0], [1], bins=3001, params={"rate": 2}, **options)
     drift = box_chain(linear, [1000], [1001], bins=50, params={"rate": 1 + 1e-6}, **options)
     assert basins(chaos).count == basins(drift).count == 1
+
+
+def test_a_map_is_wrapped_at_every_move():
+    """Its fixed point is 1/4, where y² + 19/16 is 5/4. Left unwrapped, it would overflow."""
+    options = {"duration": 1, "bins": 10, "per_box": 4, "discrete": True, "periodic": True}
+    chain = box_chain(lambda k, y: y**2 + 19 / 16, [0], [1], **options)
+    assert basins(chain).attractors.tolist() == [-1, -1, 0] + [-1] * 7
 
 
 def test_graphs_are_random_walks():

@@ -32,7 +32,8 @@ class BoxChain:
         bins: The number of boxes along each coordinate.
         periodic: For each coordinate, whether its two ends are the same place.
         fates: `(..., n)`: where one long trajectory from each box settles, as the busiest box of
-            its attractor; -1 if it escapes, and -2 if that is not known. None under noise.
+            its attractor; -1 if it escapes, and -2 if that is not known. None under noise, or with
+            `settle=False`.
         visited: `(..., n)`: whether each box is on one of those attractors.
 
     Examples:
@@ -90,9 +91,9 @@ class BoxChain:
     def __getitem__(self, index: Any) -> BoxChain:
         """Index the batch axes."""
         graph, parts = self.graph[index], index if isinstance(index, tuple) else (index,)
-        by_box = {"escape": self.escape, "fates": self.fates, "visited": self.visited}
-        items = {name: x[*parts, :] for name, x in by_box.items() if x is not None}
-        return replace(self, graph=graph, **items)
+        fates, visited = (x if x is None else x[*parts, :] for x in (self.fates, self.visited))
+        escape = self.escape[*parts, :]
+        return replace(self, graph=graph, escape=escape, fates=fates, visited=visited)
 
 
 Chain = BoxChain | Graph | TensorLike

@@ -10,7 +10,8 @@ from difftopo._runtime.jit import Array
 ESCAPES, UNKNOWN = -1, -2
 
 _FIRST_WATCHED, _FIRST_TRUSTED, _LAST = 32, 128, 4096  # numbers of moves
-_MOST_ORBITS, _MOST_MOVES = 2**16, 2**22  # for each chain; the moves are those of one round
+_MOST_ORBITS = 2**16  # at a time
+_MOST_MOVES = 2**19  # of one chain's orbits in a further round, and some more for each box
 _SAMPLES = 64  # of each orbit in a round
 _DWARFED = 4  # times fewer boxes than another orbit in the same set
 _STILL = 1e-3  # of a box: so small a distance counts as none
@@ -44,7 +45,7 @@ class _Orbits:
         self.keep(kept, heirs.ravel())
 
 
-def settle(
+def find_fates(
     leg: Leg, starts: Array, items: int, bins: int, periodic: tuple[bool, ...]
 ) -> tuple[Array, Array]:
     """Follow a start in each box, for rounds of doubling length, until all have settled.
@@ -53,18 +54,26 @@ def settle(
         `(items, boxes)` fates, each the busiest box of an attractor, `ESCAPES` or `UNKNOWN`; and
         whether each box is on an attractor.
     """
-    n, random = len(starts), np.random.default_rng(0)
+    groups = np.array_split(np.arange(items), min(items, 1 + items * len(starts) // _MOST_ORBITS))
+    fates, visited = zip(*(_settle(leg, starts, x, bins, periodic) for x in groups), strict=True)
+    return np.concatenate(fates), np.concatenate(visited)
+
+
+def _settle(
+    leg: Leg, starts: Array, group: Array, bins: int, periodic: tuple[bool, ...]
+) -> tuple[Array, Array]:
+    n, items, random = len(starts), len(group), np.random.default_rng(0)
     boxes = random.permutation(n)[:_MOST_ORBITS]
     owners = np.arange(items).repeat(len(boxes))
     states = n * owners + np.tile(boxes, items)
     orbits = _Orbits(np.tile(starts[boxes], (items, 1)), owners, np.arange(len(states)))
     fates, visited = np.full(items * n, UNKNOWN), np.zeros(items * n, bool)
-    fates[states], areas, done = ESCAPES, np.zeros(items), 0
+    fates[states], areas, done = ESCAPES, np.zeros(items, np.intp), 0
 
     while len(orbits.places):
         moves = max(done, _FIRST_WATCHED // 2)
         watched = random.permutation(moves) < _SAMPLES * (done >= _FIRST_WATCHED)
-        paths, done = _fly(leg, orbits, done, watched, random), done + moves
+        paths, done = _fly(leg, orbits, group, done, watched, random), done + moves
         going = ~np.isnan(orbits.places[:, 0])
         if watched.any():
             trail = _trail(paths, bins) + n * orbits.items[:, None]
@@ -75,7 +84,9 @@ def settle(
             moving = ~held | _drifts(paths, bins, periodic) | _dwarfed(trail, homes)
             restless = np.bincount(orbits.items, moving, items) > 0
             restless |= (earlier - areas > np.sqrt(areas) / 2) | (done < _FIRST_TRUSTED)
-            affordable = np.bincount(orbits.items, going, items) * done <= _MOST_MOVES
+            affordable = (
+                np.bincount(orbits.items, going, items) * done <= _MOST_MOVES + _SAMPLES * n
+            )
             over = ~(restless & affordable & (done < _LAST))
 
             ended = np.append(over[orbits.items] & going, False)[orbits.heirs]
@@ -89,23 +100,24 @@ def settle(
 
 
 def _fly(
-    leg: Leg, orbits: _Orbits, done: int, watched: Array, random: np.random.Generator
+    leg: Leg, orbits: _Orbits, group: Array, done: int, watched: Array, random: np.random.Generator
 ) -> Array:
     """Make a move for each flag of `watched`, and give the places after those that are set."""
-    places, made = orbits.places, 0
+    places, made, wanted = orbits.places, 0, len(watched)
     paths = np.full((len(places), watched.sum(), places.shape[1]), np.nan)
     while made < len(watched) and (alive := ~np.isnan(places[:, 0])).any():
         here = places[alive]
         here += _JITTER * random.random() * (0.5 - here % 1)
-        flown = leg(here, orbits.items[alive], done + made, len(watched) - made)
+        flown = leg(here, group[orbits.items[alive]], done + made, wanted)
         seen, first = flown[:, watched[made : made + flown.shape[1]]], watched[:made].sum()
         paths[alive, first : first + seen.shape[1]], places[alive] = seen, flown[:, -1]
         made += flown.shape[1]
+        wanted = min(2 * flown.shape[1], len(watched) - made)  # a leg may have been cut short
     return paths
 
 
 def _inside(places: Array, bins: int) -> Array:
-    return (np.abs(places - bins / 2) <= bins / 2 + _STILL).all(-1)
+    return np.abs(places - bins / 2).max(-1) <= bins / 2 + _STILL
 
 
 def _trail(paths: Array, bins: int) -> Array:

@@ -23,8 +23,8 @@ from difftopo._runtime.arguments import (
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array
 from difftopo.dynamics.markov.chain import BoxChain, box_corners
-from difftopo.dynamics.markov.orbits import ESCAPES, UNKNOWN, Leg, settle
-from difftopo.dynamics.problem import Field, Problem, transforms_active
+from difftopo.dynamics.markov.orbits import ESCAPES, UNKNOWN, Leg, find_fates
+from difftopo.dynamics.problem import Field, Problem
 from difftopo.dynamics.simulation import Simulator
 from difftopo.graphs.boxes import box_codes, box_shares
 from difftopo.persistence.networks.edge_lists import first_labels, merged
@@ -54,6 +54,7 @@ def box_chain(
     softness: float = 0,
     outside: str = "follow",
     periodic: bool | Sequence[bool] = False,
+    settle: bool = True,
     seed: Seed | None = 0,
     **options: Any,
 ) -> BoxChain:
@@ -80,6 +81,7 @@ def box_chain(
             `"escape"` lets it escape at once. Under both, so does a sample whose simulation fails.
             `"clamp"` puts it in the nearest box.
         periodic: Whether `low` and `high` are the same place, for all coordinates or for each.
+        settle: False saves the time of the long trajectories, if `basins` is not wanted.
         seed: For the samples, and for any `noise`.
         **options: Those of `simulate`, with `rtol=1e-6` by default. They override those of a
             `Simulator`.
@@ -130,16 +132,16 @@ def box_chain(
     escape = (~landed).unflatten(-1, (n, per_box)).double().mean(-1)
     dtype = result_dtype(low)
     chain = BoxChain(graph.to(dtype), escape.to(dtype), low, high, bins, periodic)
-    if simulator.equation is not None or transforms_active() or 0 in batch:
+    if not settle or simulator.equation is not None or 0 in batch:
         return chain
 
     leg = _leg(simulator, problem, chain, farthest if outside == "follow" else 0)
     firsts = starts[::per_box].reshape(n, d).numpy(force=True)
-    fates, visited = settle(leg, firsts, math.prod(batch), bins, periodic)
+    fates, visited = find_fates(leg, firsts, math.prod(batch), bins, periodic)
     if outside == "clamp":
         fates[fates == ESCAPES] = UNKNOWN
-    fates, visited = (torch.from_numpy(x).view(*batch, n).to(low.device) for x in (fates, visited))
-    return replace(chain, fates=fates, visited=visited)
+    found = [torch.from_numpy(x).view(*batch, n).to(low.device) for x in (fates, visited)]
+    return replace(chain, fates=found[0], visited=found[1])
 
 
 def _leg(simulator: Simulator, problem: Problem, chain: BoxChain, farthest: float) -> Leg:
