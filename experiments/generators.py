@@ -2,7 +2,8 @@
 
 The first table has points on a plate with three round holes, where the cycle of each long bar
 should follow a rim. The second has the Dowker complex of a flow's Markov chain, as in
-directed_homologies.py, where the cycle of the longest bar should follow the limit cycle.
+directed_homologies.py, where the cycle of the longest bar should follow the limit cycle. The third
+asks for how many bars of pure noise the search can prove that its cycle is the shortest.
 """
 
 import itertools
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from directed_homologies import limit_cycle, van_der_pol
 from matplotlib import pyplot
+from scipy.spatial import Delaunay
 from study import command_line, save
 
 import difftopo as dt
@@ -41,7 +43,10 @@ def rim_fit(points: torch.Tensor, cycle: torch.Tensor) -> list[float]:
 def study_plates(sizes: list[int], runs: int, device: str, axes: np.ndarray) -> None:
     print("| Median (worst) | Points | Length, in rims | Farthest from the rim, in radii |")
     print("|---|--:|--:|--:|")
-    ways = {"Any": lambda x: dt.rips(x, cycles=True)[1], "Shortest": dt.shortest_cycles}
+    ways = {
+        "Any": lambda x: dt.rips(x, cycles=True)[1],
+        "Shortest": lambda x: dt.shortest_cycles(x).h1,
+    }
     for n, ((name, way), ax) in itertools.product(sizes, zip(ways.items(), axes, strict=True)):
         fits = []
         for points in (plate(n, seed) for seed in range(runs)):
@@ -76,7 +81,7 @@ def study_flows(flows: dict, bins: int, runs: int, device: str) -> None:
             listed = dt.SimplicialComplex(simplices)
             diagrams = {
                 "Any": dt.simplicial(listed, values, 1, cycles=True)[1].cpu(),
-                "Shortest": dt.shortest_cycles(chain.centers, listed, values).cpu(),
+                "Shortest": dt.shortest_cycles(chain.centers, listed, values).h1.cpu(),
             }
             for way, h1 in diagrams.items():
                 found[way] += [h1.cycle(bar).unique().tolist() for bar in longest(h1, 1)]
@@ -86,6 +91,31 @@ def study_flows(flows: dict, bins: int, runs: int, device: str) -> None:
             shared = np.mean([len(a & b) / len(a | b) for a, b in pairs])
             boxes, gap = np.mean([len(x) for x in cycles]), np.mean(gaps) * bins / 6
             print(f"| {name} | {way} | {boxes:.1f} | {gap:.1f} | {shared:.0%} |")
+
+
+def study_proofs(shrink: int, device: str) -> None:
+    print("\n| Noise | Bars | Proved | Longest bars, all proved | Median gap of the rest |")
+    print("|---|--:|--:|--:|--:|")
+    generator, found = torch.Generator().manual_seed(1), {}
+
+    def noise(*shape: int) -> torch.Tensor:
+        return torch.rand(shape, generator=generator, dtype=torch.float64).to(device)
+
+    for n, d in ((1000 // shrink, 3), (300 // shrink, 16)):
+        found[f"{n:,} uniform points in {d}-D"] = dt.shortest_cycles(noise(n, d))
+    for n in (80 // shrink, 200 // shrink):
+        half = noise(n, n).triu(1)
+        name = f"Random distances between {n} points"
+        found[name] = dt.shortest_cycles(half + half.T, metric="precomputed")
+    points = noise(90_000 // shrink**2, 2)
+    mesh = Delaunay(points.numpy(force=True)).simplices
+    name = f"White noise on a mesh of {len(points):,} vertices"
+    found[name] = dt.shortest_cycles(points, mesh, noise(len(points)), on_vertices=True)
+    for name, (h1, gap) in found.items():
+        gaps = gap.numpy(force=True)[longest(h1.cpu(), int(h1.count))]
+        counts = len(gaps), (gaps == 0).sum(), (gaps.cumsum() == 0).sum()
+        rest = f"{np.median(gaps[gaps > 0]):.0%}" if gaps.any() else ""
+        print("|", " | ".join([name, *map("{:,}".format, counts), rest]), "|")
 
 
 def main() -> None:
@@ -98,6 +128,7 @@ def main() -> None:
     else:
         study_plates([250, 1000], 20, options.device, axes)
         study_flows(flows, 12, 10, options.device)
+    study_proofs(20 if options.quick else 1, options.device)
     save(figure, options.figure)
 
 

@@ -55,6 +55,7 @@ CALLS = {
         lambda x, points: dt.shortest_cycles(points, TORUS, x, on_vertices=True, min_lifetime=0.1),
         (16,),
         (16, 3),
+        visits=2,
     ),
     "integer_homology": filtration(
         lambda x: torch.tensor(dt.integer_homology((3 * x + 1).floor().cumsum(-1)).betti),

@@ -2,28 +2,29 @@
 
 A cycle whose last edge gives birth to a bar is a boundary at that bar's death unless it also goes
 round a rival: an older bar that dies later. So each edge is marked with the bars that it crosses,
-and the search keeps track of the rivals that it has crossed an odd number of times.
+and the search keeps track of the rivals that it has crossed an odd number of times. Heeding only
+some of them gives a lower bound, and any valid cycle an upper one.
 """
 
-import heapq
 import math
-from collections import defaultdict
-from functools import reduce
-from operator import xor
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array
-from difftopo.persistence.cycles import Boundaries, Cycles, reduced_sides
+from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.threads import stopped
+from difftopo.persistence.cycles import Boundaries, earliest_first, reduced_sides
+from difftopo.persistence.flag.graph import new_graph
+from difftopo.persistence.networks.paths import TIE
+from difftopo.persistence.reduction import Columns
+from difftopo.persistence.structures.arrays import with_room
+from difftopo.persistence.structures.column import is_zero, new_column, pop_largest, toggle
+from difftopo.persistence.walks import MOST_SETS, Terrain, shortest_walk
 
-MOST_STEPS = 2_000_000  # in one search, besides one each way along every edge
-
-Crossed = frozenset[int]  # bars, each named by the rank of its birth edge
-State = tuple[int, int, Crossed]  # where the walk is, where its piece must end, and its odd rivals
-
-_NONE: Crossed = frozenset()
-_BETWEEN_PIECES = -1
+_SHARES = 8  # a bar may use one of these of the steps that are left,
+_FEWEST_STEPS = 20_000  # or else this many
+_MOST_PATCHES = 8
 
 
 class Skeleton(NamedTuple):
@@ -35,138 +36,174 @@ class Skeleton(NamedTuple):
     sides: Array  # (triangles, 3) ranks
 
 
+class Loop(NamedTuple):
+    edges: Array  # (edges, 2) vertices, the birth edge first
+    gap: float  # the share of its length by which the shortest may be shorter
+
+
 def shortest_loops(
-    skeleton: Skeleton, births: Array, deaths: Array, min_lifetime: float, stop: Array
-) -> Cycles:
-    """Given each bar's birth rank and death value. Those within `min_lifetime` get no edges."""
-    edges, entries = skeleton.edges, skeleton.entries
-    found = {frozenset(ends): edges[:0] for ends in edges[births].tolist()}
-    lifetimes = deaths - entries[births]
-    # Longest first, so that a refusal can name a `min_lifetime` that is known to work.
-    wanted = (-lifetimes).argsort(kind="stable")[: (lifetimes > min_lifetime).sum()]
-    if len(wanted):
-        death_of = dict(zip(births[wanted].tolist(), deaths[wanted].tolist(), strict=True))
-        cover = _Cover(skeleton, death_of, stop)
-        for birth in death_of:
-            found[frozenset(edges[birth].tolist())] = edges[cover.shortest(birth)]
+    skeleton: Skeleton, births: Array, deaths: Array, min_lifetime: float, steps: int, stop: Array
+) -> dict[frozenset[int], Loop]:
+    """By birth edge, for the bars over `min_lifetime`, given their birth ranks and death values."""
+    lifetimes = deaths - skeleton.entries[births]
+    wanted = np.lexsort([births, deaths])
+    wanted = wanted[lifetimes[wanted] > min_lifetime]
+    if not len(wanted):
+        return {}
+    cover, found = _Cover(skeleton, births[wanted], deaths[wanted], stop), {}
+    # The longest bars get the most steps, and each comes after its rivals.
+    for bar in lifetimes[wanted].argsort(kind="stable")[::-1].tolist():
+        if stop[0]:
+            break
+        allowed = max(steps // _SHARES, _FEWEST_STEPS)
+        ranks, gap, used = cover.shortest(bar, allowed)
+        edges, steps = skeleton.edges[ranks[::-1]], steps - used
+        found[frozenset(edges[0].tolist())] = Loop(edges, gap)
     return found
 
 
 class _Cover:
-    def __init__(self, skeleton: Skeleton, death_of: dict[int, float], stop: Array) -> None:
-        count = max(death_of) + 1
-        self.death_of, self.stop, self.steps = death_of, stop, 0
-        self.ends, self.lengths, self.entries = (
-            x[:count].tolist() for x in (skeleton.edges, skeleton.lengths, skeleton.entries)
+    """Bars are numbered in order of death. A cycle is the sorted ranks of its edges."""
+
+    def __init__(self, skeleton: Skeleton, births: Array, deaths: Array, stop: Array) -> None:
+        count = births.max() + 1
+        self.births, self.stop = births, stop
+        self.first_rival = deaths.searchsorted(deaths, "right")
+        self.found: dict[int, tuple[Array, Array]] = {}  # each bar's cycle, and what it goes round
+
+        self.boundaries = reduced_sides(skeleton.sides, len(skeleton.edges), stop)
+        self.column_of = np.full(len(skeleton.edges) + 1, -1)
+        self.column_of[self.boundaries.pivots] = np.arange(len(self.boundaries.pivots))
+        bar_of, dead = np.full(count, -1), deaths.searchsorted(skeleton.entries[:count], "right")
+        bar_of[births] = np.arange(len(births))
+        self.scratch = new_column(len(births))
+        self.crossed = _mark(self.boundaries, self.column_of, bar_of, dead, self.scratch, stop)
+
+        vertices, ends = np.unique(skeleton.edges[:count].ravel(), return_inverse=True)
+        ends, lengths = ends.reshape(-1, 2), skeleton.lengths[:count].astype(np.float64)
+        self.terrain = Terrain(
+            earliest_first(new_graph(len(vertices), ends.max(1) << 32 | ends.min(1))),
+            ends,
+            np.ldexp(lengths, -np.frexp(lengths.max())[1]),  # so that no sum overflows
+            _transposed(self.crossed, len(births)),
+            np.zeros(MOST_SETS, np.int64),
+            np.zeros(count, np.int64),
+            np.zeros(len(vertices)),
         )
-        self.neighbours: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for rank, (u, v) in enumerate(self.ends):
-            self.neighbours[u].append((rank, v))
-            self.neighbours[v].append((rank, u))
-        self.crossed: list[Crossed] = []
-        self.crossing: dict[int, list[int]] = defaultdict(list)
-        self._mark(reduced_sides(skeleton.sides, len(skeleton.edges), stop))
 
-    def _mark(self, boundaries: Boundaries) -> None:
-        """The cocycles dual to the reduced boundaries: each of those crosses its own bar alone."""
-        pivots, (starts, rows) = boundaries
-        columns = np.flatnonzero((pivots >= 0) & (pivots < len(self.ends)))
-        column_of = dict(zip(pivots[columns].tolist(), columns.tolist(), strict=True))
-        for rank, entry in enumerate(self.entries):
-            odd = {rank} if rank in self.death_of else set()
-            if (column := column_of.get(rank)) is not None and not self.stop[0]:
-                for row in rows[starts[column] + 1 : starts[column + 1]].tolist():
-                    odd ^= self.crossed[row]
-            living = frozenset(bar for bar in odd if self.death_of[bar] > entry) or _NONE
-            self.crossed.append(living)
-            for bar in living:
-                self.crossing[bar].append(rank)
+    def shortest(self, bar: int, allowed: int) -> tuple[Array, float, int]:
+        """The best cycle found, its gap, and the steps that the rivals cost."""
+        birth = int(self.births[bar])
+        start, home = self.terrain.ends[birth].tolist()
+        plain = shortest_walk(
+            self.terrain, (home, start), birth, 0.0, math.inf, sys.maxsize, self.stop
+        )
+        cycle, gap, used = _closed(plain.edges, birth), 0.0, 0
+        if self._around(cycle).max(initial=-1) >= self.first_rival[bar]:
+            inside = plain.estimates < plain.least
+            self.terrain.nearer[plain.reached[inside]] = plain.least - plain.estimates[inside]
+            cycle, gap, used = self._avoiding_rivals(bar, cycle, plain.least, allowed)
+            self.terrain.nearer[plain.reached[inside]] = 0
+        self.found[bar] = cycle, self._around(cycle)
+        return cycle, gap, used
 
-    def shortest(self, birth: int) -> list[int]:
-        """The ranks on the bar's cycle. A rival is heeded only once a search has gone round it."""
-        start, home = self.ends[birth]
-        near, radius = self._distances(home, start, birth)
-        self.steps, heeded = -2 * len(self.ends), _NONE
+    def _avoiding_rivals(
+        self, bar: int, cycle: Array, radius: float, allowed: int
+    ) -> tuple[Array, float, int]:
+        """From the shortest of all. A rival is heeded only once a search has gone round it."""
+        terrain, birth = self.terrain, int(self.births[bar])
+        own, ends = terrain.lengths[birth], tuple(terrain.ends[birth].tolist())
+        best = _row(self.boundaries.columns, self.column_of[birth])[::-1]
+        least, used, heeded = radius, 0, 0
         while True:
-            ranks = self._search(birth, heeded, near, radius)
-            odd = reduce(xor, (self.crossed[rank] for rank in ranks), _NONE)
-            rivals = [bar for bar in odd if self.death_of[bar] > self.death_of[birth]]
-            if not rivals:
-                return ranks
-            heeded |= {max(rivals, key=self.death_of.__getitem__)}
+            around = self._around(cycle)
+            best = min(best, self._patched(bar, cycle, around, best), key=self._length)
+            bound = self._length(best) * (1 - TIE) - own
+            if least >= bound or heeded == MOST_SETS or self.stop[0]:
+                break
+            terrain.heeded[heeded] = around[0]
+            terrain.flips[_row(terrain.sets, around[0])] |= 1 << heeded
+            walk = shortest_walk(terrain, ends, birth, radius, bound, allowed - used, self.stop)
+            least, used, heeded = max(least, walk.least), used + walk.steps, heeded + 1
+            if not len(walk.edges):
+                break
+            cycle = _closed(walk.edges, birth)
+        for rival in terrain.heeded[:heeded]:
+            terrain.flips[_row(terrain.sets, rival)] = 0
+        return best, 0.0 if least >= bound else 1 - (least + own) / self._length(best), used
 
-    def _search(
-        self, birth: int, heeded: Crossed, near: dict[int, float], radius: float
-    ) -> list[int]:
-        """By A*, with `_distances` as the estimate. It takes further pieces where those help."""
-        start, home = self.ends[birth]
-        first = start, home, self.crossed[birth] & heeded
-        best: dict[State, tuple[float, State | None, int]] = {first: (0.0, None, birth)}
-        heap = [(radius, 0.0, first)]  # of equal estimates, the one that has come furthest is first
-        while not self.stop[0]:
-            _, behind, state = heapq.heappop(heap)
-            (at, _, odd), length = state, -behind
-            if length > best[state][0]:
-                continue
-            if at == _BETWEEN_PIECES and not odd:
-                return self._ranks_to(state, best)
-            moves = self._moves(state, birth)
-            self.steps += len(moves)
-            if self.steps > MOST_STEPS:
-                raise self._refusal(birth)
-            for rank, to, end in moves:
-                total = length + self.lengths[rank]
-                if to == end:
-                    to = end = _BETWEEN_PIECES
-                reached = to, end, odd ^ flips if (flips := self.crossed[rank] & heeded) else odd
-                if reached not in best or total < best[reached][0]:
-                    best[reached] = total, state, rank
-                    ahead = near.get(to, radius) if end == home else 0.0
-                    heapq.heappush(heap, (total + ahead, -total, reached))
-        return []
+    def _patched(self, bar: int, cycle: Array, around: Array, otherwise: Array) -> Array:
+        """Made valid by adding the cycles of the rivals that it goes round, if those are few."""
+        for _ in range(_MOST_PATCHES):
+            if (rival := around.max(initial=-1)) < self.first_rival[bar]:
+                return cycle
+            cycle, around = (
+                np.setxor1d(mine, theirs, assume_unique=True)
+                for mine, theirs in zip((cycle, around), self.found[rival], strict=True)
+            )
+        return otherwise
 
-    def _refusal(self, birth: int) -> ValueError:
-        start, end = self.entries[birth], self.death_of[birth]
-        return ValueError(
-            f"the bar from {start:.6g} to {end:.6g} has so many older and longer bars around it "
-            f"that its search passed the limit of {MOST_STEPS:,} steps; "
-            f"min_lifetime={1.01 * (end - start):.3g} gives the cycles of the longer bars"
-        )
+    def _around(self, cycle: Array) -> Array:
+        """The bars that it crosses an odd number of times, the last to die first."""
+        return _sum_of(self.crossed, cycle, self.scratch)
 
-    def _moves(self, state: State, birth: int) -> list[tuple[int, int, int]]:
-        """Each edge to take next, the vertex that it leads to, and where that piece must end."""
-        at, goal, odd = state
-        if at == _BETWEEN_PIECES:  # some further piece must cross any rival that is still odd
-            ranks = (rank for rank in self.crossing[max(odd)] if rank < birth)
-            return [(rank, self.ends[rank][0], self.ends[rank][1]) for rank in ranks]
-        return [(rank, to, goal) for rank, to in self.neighbours[at] if rank < birth]
+    def _length(self, cycle: Array) -> float:
+        return float(self.terrain.lengths[cycle].sum())
 
-    def _distances(self, source: int, target: int, birth: int) -> tuple[dict[int, float], float]:
-        """Along edges before `birth`: to all that is nearer than `target`, and to `target`."""
-        settled: dict[int, float] = {}
-        seen, heap = {source: 0.0}, [(0.0, source)]
-        while not self.stop[0]:
-            length, at = heapq.heappop(heap)
-            if at == target:
-                return settled, length
-            if at in settled:
-                continue
-            settled[at] = length
-            for rank, to in self.neighbours[at]:
-                if rank >= birth:
-                    break
-                if (total := length + self.lengths[rank]) < seen.get(to, math.inf):
-                    seen[to] = total
-                    heapq.heappush(heap, (total, to))
-        return settled, 0.0
 
-    @staticmethod
-    def _ranks_to(
-        state: State | None, best: dict[State, tuple[float, State | None, int]]
-    ) -> list[int]:
-        """In the order walked. An edge of no length may have been walked twice, which cancels."""
-        odd: dict[int, bool] = {}
-        while state is not None:
-            _, state, rank = best[state]
-            odd[rank] = not odd.get(rank)
-        return [rank for rank in reversed(odd) if odd[rank]]
+def _row(matrix: Columns, at: int) -> Array:
+    return matrix.rows[matrix.starts[at] : matrix.starts[at + 1]]
+
+
+def _closed(walked: Array, birth: int) -> Array:
+    """An edge of no length may have been walked twice, which cancels."""
+    ranks, times = np.unique(walked, return_counts=True)
+    return np.append(ranks[times % 2 == 1], birth)
+
+
+def _transposed(matrix: Columns, row_count: int) -> Columns:
+    from scipy.sparse import csr_array
+
+    shape = len(matrix.starts) - 1, row_count
+    other = csr_array((np.ones(len(matrix.rows), bool), *matrix[::-1]), shape).tocsc()
+    return Columns(other.indptr.astype(np.int64), other.indices.astype(np.int64, copy=False))
+
+
+@kernel
+def _mark(
+    boundaries: Boundaries, column_of: Array, bar_of: Array, dead: Array, total: Array, stop: Array
+) -> Columns:
+    """The living bars that each edge crosses, such that a reduced boundary crosses only its own.
+
+    `dead` counts the bars that have died as each edge enters.
+    """
+    starts, rows, sides = np.zeros(len(bar_of) + 1, np.int64), np.empty(1, np.int64), boundaries[1]
+    for edge in range(len(bar_of)):
+        if bar_of[edge] >= 0:
+            toggle(total, bar_of[edge])
+        if column_of[edge] >= 0 and not stopped(stop):
+            for i in range(sides.starts[column_of[edge]] + 1, sides.starts[column_of[edge] + 1]):
+                for k in range(starts[sides.rows[i]], starts[sides.rows[i] + 1]):
+                    if rows[k] < dead[edge]:
+                        break
+                    toggle(total, rows[k])
+        end = starts[edge]
+        while not is_zero(total):
+            rows = with_room(rows, end + 1)
+            rows[end], end = pop_largest(total), end + 1
+        starts[edge + 1] = end
+    return Columns(starts, rows[: starts[-1]])
+
+
+@kernel
+def _sum_of(matrix: Columns, columns: Array, total: Array) -> Array:
+    """Its rows, in falling order. `total` is a zero column, and is left so."""
+    most = 0
+    for column in columns:
+        for i in range(matrix.starts[column], matrix.starts[column + 1]):
+            toggle(total, matrix.rows[i])
+            most += 1
+    rows, size = np.empty(most, np.int64), 0
+    while not is_zero(total):
+        rows[size], size = pop_largest(total), size + 1
+    return rows[:size].copy()

@@ -40,7 +40,7 @@ def cycles_born_at(
     owners[pivots] = np.arange(len(pivots))
     search = np.full((3, len(graph.starts)), -1)
     if (owners[births] < 0).any():
-        graph = _earliest_first(graph)
+        graph = earliest_first(graph)
     return [
         rows[starts[owner] : starts[owner + 1]]
         if (owner := owners[rank]) >= 0
@@ -140,7 +140,7 @@ def _flag_triangles(
     return sides[:end]
 
 
-def _earliest_first(graph: Graph) -> Graph:
+def earliest_first(graph: Graph) -> Graph:
     """The same lists, each in order of entry."""
     vertices = np.arange(len(graph.starts) - 1).repeat(np.diff(graph.starts))
     return Graph(graph.starts, graph.entries[(vertices << 32 | graph.entries[:, 1]).argsort()])

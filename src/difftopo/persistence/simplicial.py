@@ -16,7 +16,6 @@ from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
 from difftopo.persistence.bars import padded
-from difftopo.persistence.covering import Skeleton, shortest_loops
 from difftopo.persistence.cycles import listed_cycles, padded_cycles
 from difftopo.persistence.explicit.complex import SimplicialComplex, as_complex, is_simplex_tree
 from difftopo.persistence.explicit.pairs import (
@@ -100,10 +99,7 @@ def listed_diagrams(
     cycles: bool,
     *,
     on_vertices: bool,
-    lengths: Tensor | None = None,
-    min_lifetime: float = 0,
 ) -> tuple[Diagram, ...]:
-    """With `(batch, edges)` lengths, bars above `min_lifetime` get their shortest cycles."""
     max_dim = checked_max_dim(complex_.dim if max_dim is None else max_dim, cycles)
     count, needed = (
         (given.shape or (-1,))[-1],
@@ -116,10 +112,7 @@ def listed_diagrams(
         )
     batch_shape, dtype = given.shape[:-1], result_dtype(given)
     flat = widened(given).reshape(math.prod(batch_shape), count)
-    structure = [complex_.vertices, complex_.faces, complex_.offsets, complex_.listed]
-    chosen = _choose_cells(
-        flat.detach(), structure, on_vertices, lengths, min_lifetime, max_dim, cycles, dtype
-    )
+    chosen = _choose_cells(flat.detach(), tables_of(complex_), on_vertices, max_dim, cycles, dtype)
 
     flat = pad(flat, (1, 0))  # source -1, for no cell, reads the zero in front
 
@@ -131,17 +124,13 @@ def listed_diagrams(
     return simplex_diagrams(chosen, differentiable, batch_shape, max_dim, cycles, dtype)
 
 
-def _compute(
-    given: Array,
-    structure: list[Array],
-    on_vertices: bool,
-    lengths: Array | None,
-    min_lifetime: float,
-    max_dim: int,
-    cycles: bool,
-    dtype: torch.dtype,
-) -> list[Array]:
-    """Padded bars. Each cell is its vertices, and last the place of its value in `given`."""
+def tables_of(complex_: SimplicialComplex) -> list[Tensor]:
+    """As an operator takes them."""
+    return [complex_.vertices, complex_.faces, complex_.offsets, complex_.listed]
+
+
+def simplex_values(given: Array, structure: list[Array], on_vertices: bool) -> Array:
+    """`(batch, simplices)`: when each row of the complex enters."""
     vertices, faces, offsets, listed = structure
     if not (given > -np.inf).all():
         raise ValueError(f"values contains {'NaN' if np.isnan(given).any() else '-inf'}")
@@ -152,8 +141,20 @@ def _compute(
     else:
         values[:, listed] = given
         _check_filtration(values, vertices, faces, listed)
-    if lengths is not None and not (np.isfinite(lengths) & (lengths >= 0)).all():
-        raise ValueError("points must give every edge a finite length that is not negative")
+    return values
+
+
+def _compute(
+    given: Array,
+    structure: list[Array],
+    on_vertices: bool,
+    max_dim: int,
+    cycles: bool,
+    dtype: torch.dtype,
+) -> list[Array]:
+    """Padded bars. Each cell is its vertices, and last the place of its value in `given`."""
+    vertices, faces, offsets, listed = structure
+    values = simplex_values(given, structure, on_vertices)
 
     def job(start: int, end: int, stop: Array) -> Any:
         if start == end:
@@ -163,25 +164,12 @@ def _compute(
         found = []
         for item in range(start, end if cycles else start):
             edges, triangles = (entering(values[item], offsets, dim)[1] for dim in (1, 2))
-            rows = lasting & (bars.item == item)
-            births = bars.cells[rows, 0, 0]
-            if lengths is None:
-                lists = (vertices[edges, :2], vertices[triangles, :3], vertices[births, :2])
-                found.append(listed_cycles(*lists, stop))
-                continue
-            rank = np.empty(len(vertices), np.int64)
-            rank[edges] = np.arange(len(edges))
-            skeleton = Skeleton(
-                vertices[edges, :2],
-                values[item, edges],
-                lengths[item, edges - offsets[1]],
-                rank[faces[triangles, :3]],
-            )
-            deaths = bars.values[rows, 1]
-            found.append(shortest_loops(skeleton, rank[births], deaths, min_lifetime, stop))
+            births = bars.cells[lasting & (bars.item == item), 0, 0]
+            lists = (vertices[edges, :2], vertices[triangles, :3], vertices[births, :2])
+            found.append(listed_cycles(*lists, stop))
         return [bars], found
 
-    chunks = map_chunks(job, len(values), seconds=(3e-7 if lengths is None else 1e-4) * values.size)
+    chunks = map_chunks(job, len(values), seconds=3e-7 * values.size)
     arrays = padded(
         [t for tables, _ in chunks for t in tables], len(values), [1] * (max_dim + 1), dtype
     )
@@ -226,7 +214,7 @@ def _check_filtration(values: Array, vertices: Array, faces: Array, listed: Arra
 
 _choose_cells = host_operator(
     "simplicial",
-    "Tensor values, Tensor[] structure, bool on_vertices, Tensor? lengths, float min_lifetime, "
+    "Tensor values, Tensor[] structure, bool on_vertices, "
     "int max_dim, bool cycles, ScalarType dtype",
     compute=_compute,
     describe=partial(describe_simplices, extra=1),
