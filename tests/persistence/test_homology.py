@@ -1,14 +1,16 @@
 import itertools
 import math
+import operator
 
 import gudhi
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import difftopo as dt
-from difftopo.persistence.explicit import smith
+from difftopo.persistence import homology
+from difftopo.persistence.explicit import minors, smith
 from tests.persistence.complex_oracles import torus
 
 seeds = st.integers(0, 2**32)
@@ -31,6 +33,11 @@ def glued(words, letters):
 def suspended(simplices):
     top = max(map(max, simplices))
     return [[*simplex, top + pole] for simplex in simplices for pole in (1, 2)]
+
+
+def factors_of(matrix):
+    lines = [{i: x for i, x in enumerate(line) if x} for line in matrix.tolist()]
+    return smith.invariant_factors({j: line for j, line in enumerate(lines) if line})
 
 
 def field_betti(simplices, prime, top):
@@ -107,16 +114,40 @@ def test_products_of_factors_are_the_divisors_of_minors(seed, entries):
     rng = np.random.default_rng(seed)
     matrix = rng.choice(entries, rng.integers(1, 6, 2))
     matrix[-1] = matrix[0] * rng.integers(3) if rng.integers(2) else matrix[-1]
-    lines = [{i: x for i, x in enumerate(line) if x} for line in matrix.tolist()]
-    factors = smith.invariant_factors({j: line for j, line in enumerate(lines) if line})
+    factors = factors_of(matrix)
     for k in range(1, min(matrix.shape) + 1):
         choices = itertools.product(*(itertools.combinations(range(n), k) for n in matrix.shape))
-        minors = [round(np.linalg.det(matrix[np.ix_(*choice)])) for choice in choices]
-        assert math.gcd(*minors) == math.prod([*factors, *[0] * k][:k])
+        found = [round(np.linalg.det(matrix[np.ix_(*choice)])) for choice in choices]
+        assert math.gcd(*found) == math.prod([*factors, *[0] * k][:k])
 
 
-@pytest.mark.parametrize("limit", ["MOST_ENTRIES", "MOST_DENSE"])
-def test_limits(limit, monkeypatch):
-    monkeypatch.setattr(smith, limit, 1)
-    with pytest.raises(ValueError, match="above the limit of 1;"):
+FIRST, SECOND = itertools.islice(minors._primes(), 2)
+
+
+@settings(max_examples=40)
+@given(seeds, st.lists(st.sampled_from([1, 2, 3, 3**25, FIRST, SECOND, 2**600]), max_size=5))
+def test_a_scrambled_diagonal_is_recovered(seed, ratios):
+    """Also where the primes of the residues divide it, and past the range of a float."""
+    rng, chain = np.random.default_rng(seed), [1, *itertools.accumulate(ratios, operator.mul)]
+    matrix = np.zeros(len(chain) + rng.integers(1, 4, 2), object)
+    matrix[range(len(chain)), range(len(chain))] = chain
+    for view in [matrix, matrix.T] * 25:
+        i, j = rng.choice(len(view), 2, replace=False)
+        view[i] += int(rng.integers(-3, 4)) * view[j]
+    assert sorted(smith._dense_factors(matrix)) == factors_of(matrix) == chain
+
+
+def test_a_random_complex_that_fills_in(monkeypatch):
+    monkeypatch.setattr(smith, "_DEAR_WORK", -math.inf)
+    triangles = np.array(list(itertools.combinations(range(70), 3)))
+    triangles = triangles[np.random.default_rng(0).random(len(triangles)) < 2.9 / 70]
+    assert dt.integer_homology(triangles) == (field_betti(triangles.tolist(), 3, 2), [[]] * 3)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"), [(homology, "MOST_ENTRIES"), (smith, "MOST_DENSE"), (smith, "MOST_PIVOTS")]
+)
+def test_limits(module, limit, monkeypatch):
+    monkeypatch.setattr(module, limit, 0)
+    with pytest.raises(ValueError, match="above the limit of 0;"):
         dt.integer_homology(glued([[1] * 6, [1] * 15], 1))

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from difftopo._runtime.arguments import check_limit
 from difftopo._runtime.jit import Array, kernel
 from difftopo.persistence.explicit.complex import as_complex
-from difftopo.persistence.explicit.smith import Matrix, check_entries, invariant_factors
+from difftopo.persistence.explicit.smith import Matrix, invariant_factors
 from difftopo.persistence.simplices import checked_max_dim
+
+MOST_ENTRIES = 3_000_000
 
 
 class Homology(NamedTuple):
@@ -31,7 +34,8 @@ def integer_homology(simplices: Any, max_dim: int | None = None) -> Homology:
     next, and an odd one is not seen.
 
     Simplices that cancel in pairs are removed first. The boundary matrices of the rest are brought
-    to Smith normal form; each may have up to 3 million entries, and a dense core of 200,000.
+    to Smith normal form; each may have up to 3 million entries. What cheap pivots leave of one is
+    its dense core, which may have 10 million entries and a shorter side of 1,500.
 
     Args:
         simplices: As `SimplicialComplex` takes them, or one of those. Faces need not be listed.
@@ -52,7 +56,13 @@ def integer_homology(simplices: Any, max_dim: int | None = None) -> Homology:
 
     left = [start + np.flatnonzero(alive[start:end]) for start, end in pairwise(offsets)]
     for simplices_left in left:
-        check_entries(int(alive[faces[simplices_left]].sum()))
+        check_limit(
+            "simplices",
+            int(alive[faces[simplices_left]].sum()),
+            "entries in a boundary matrix that does not collapse",
+            most=MOST_ENTRIES,
+            remedy="lower max_dim, or take Betti numbers mod 2 from lower_star",
+        )
     factors = [invariant_factors(_boundary(faces[x], alive)) for x in left]
     betti = [len(left[k]) - len(factors[k]) - len(factors[k + 1]) for k in range(max_dim + 1)]
     betti[0] += components
@@ -72,8 +82,8 @@ def _boundary(faces: Array, alive: Array) -> Matrix:
 def _cancel_pairs(faces: Array, vertices: int, alive: Array) -> int:
     """Remove each simplex that has one face left, or one coface, together with that.
 
-    No other boundary changes. It starts by removing a vertex of
-    each component, and returns how many those were.
+    No other boundary changes. It starts each component by removing a vertex, and returns how many
+    those were.
     """
     total = len(faces)
     counts = np.zeros((2, total), np.int32)  # of living faces, and of living cofaces
