@@ -1,12 +1,17 @@
 """Reading measured series, for the studies that share a form of file."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
+# What a spreadsheet writes in a cell without a value: #N/A, #NV, #DIV/0!, #NAME? and so on.
+NO_VALUE = re.compile(r"#(N/[ADVa]|N[ABV]|GETTING_DATA|[¡¿]?[\w/]+[!?])([\s,;]|$)")
+OVERFLOW = re.compile(r'"?#{3,}"?[\s,;]*')  # and in one that is too narrow
+
 
 def read_series(path: Path, name: str = "") -> np.ndarray:
-    """From text with a number on each line, an .npy file, or the array `name` of an .npz file."""
+    """From text, an .npy file, or the array `name` of an .npz file."""
     if path.suffix == ".npz":
         values = np.load(path)[name]
     else:
@@ -19,18 +24,22 @@ def read_series(path: Path, name: str = "") -> np.ndarray:
 
 
 def numbers_in(path: Path) -> list[float]:
-    """Comments start with "# ". NumPy would also drop a spreadsheet's #N/A, and close the gap."""
-    numbers = []
+    """One column, or one row. NumPy would drop #N/A as a comment, and so close the gap."""
+    rows = []
     for place, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        if text := line.partition("# ")[0].strip():
-            try:
-                numbers.append(float(text.rstrip(",;").strip('"')))
-            except ValueError:
-                raise SystemExit(
-                    f"{path} must be UTF-8 with one number like 12.5 on each line, "
-                    f"but line {place} is {text[:40]!r}"
-                ) from None
-    return numbers
+        text, mark, comment = line.replace('"', "").partition("#")
+        # Before the first number, a line of #### is a rule round a heading.
+        missing = NO_VALUE.match(mark + comment) or (rows and OVERFLOW.fullmatch(line))
+        try:
+            row = [float(x) for x in (line if missing else text.strip().rstrip(",;")).split()]
+            if row and rows and (len(row) > 1 or len(rows[0]) > 1):
+                raise SystemExit(f"{path} must hold one series, but has a table at line {place}")
+        except ValueError:
+            raise SystemExit(
+                f"{path} must be UTF-8 with numbers like 12.5, but line {place} is {line[:40]!r}"
+            ) from None
+        rows += [row] if row else []
+    return [number for row in rows for number in row]
 
 
 def read_bonn(folder: Path, sets: str) -> np.ndarray | None:

@@ -22,6 +22,15 @@ def test_a_series_from_a_spreadsheet(tmp_path):
     assert read_series(written(tmp_path, text)).tolist() == [0.5, 2]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["#####\n#ms\n#####\n1\n#\n2#late\n#Note: fine?\n3", "#Navy data\n1 2\t3\n", "1\n2\n3#NA2"],
+)
+def test_what_numpy_reads_as_one_series(text, tmp_path):
+    path = written(tmp_path, text)
+    assert read_series(path).tolist() == np.loadtxt(path).tolist() == [1, 2, 3]
+
+
 def test_el_nino_ends_with_its_last_month(tmp_path):
     text = nino(range(12), [12, *[-99.99] * 11])
     assert read_anomaly(written(tmp_path, text)).tolist() == list(range(13))
@@ -44,6 +53,11 @@ def test_the_bonn_folders(tmp_path):
     ("read", "text", "message"),
     [
         (read_series, "1\n#N/A\n3", "line 2 is '#N/A'"),
+        (read_series, '1\n"#DIV/0!",\n3', "line 2 is .*#DIV/0!"),
+        (read_series, "1 #N/A 3", "line 1 is '1 #N/A 3'"),
+        (read_series, "1 #NUM! 3", "line 1 is '1 #NUM! 3'"),
+        (read_series, "1\n####\n3", "line 2 is '####'"),
+        (read_series, "1 2\n3 4", "a table at line 2"),
         (read_series, "1\n0,5\n3", "line 2 is '0,5'"),
         (read_series, "1\nnan\n3", "nan for its value number 2"),
         (read_series, "", "must hold one series"),
