@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import check_limit
-from difftopo._runtime.jit import Array
+from difftopo._runtime.jit import Array, kernel
+from difftopo.persistence.structures.bitsets import lowest_bit
 
 _MOST_SIMPLICES = 50_000_000  # up to tetrahedra; wider rows get the same memory
+_HASH_BITS = 29
 
 
 class SimplicialComplex:
@@ -43,7 +45,7 @@ class SimplicialComplex:
         width = max(groups, default=1)
         if sum(len(rows) << size for size, (rows, _) in groups.items()) > _most_simplices(width):
             blocks = [groups[size][0] for size in sorted(groups, reverse=True)]
-            _check_size(_fewest_faces(blocks), width)
+            _check_size(_fewest_faces(blocks, _most_simplices(width)), width)
         levels, faces = [], []
         listed = np.empty((2, sum(len(places) for _, places in groups.values())), np.int64)
         needed = np.empty((0, width), np.int64)
@@ -127,15 +129,32 @@ def _checked(block: Array) -> Array:
     return block
 
 
-def _fewest_faces(blocks: list[Array]) -> int:
-    """A lower bound, without listing them: a face is new if it has a vertex that is new."""
-    count, met = 0, np.empty(0, np.int64)
+def _fewest_faces(blocks: list[Array], enough: int) -> int:
+    """A lower bound, without listing them: how many hashes the first of them have."""
+    seen, count, spare = np.zeros(2**_HASH_BITS // 64, np.int64), 0, 3 * enough
     for block in blocks:
-        size = block.shape[1]
-        vertices, first = np.unique(block, return_index=True)
-        new = np.bincount(first[~np.isin(vertices, met)] // size)
-        count += int((2**size - 2 ** (size - new)).sum())
-        met = np.union1d(met, vertices)
+        rows = np.ascontiguousarray(block[: max(spare, 0) >> block.shape[1]])
+        count += _new_hashes(rows, seen, enough - count)
+        spare -= len(rows) << block.shape[1]
+    return count
+
+
+@kernel
+def _new_hashes(rows: Array, seen: Array, enough: int) -> int:
+    """A face's is the XOR of its vertices'. Each face differs from the last by one vertex."""
+    count, keys = 0, np.empty(rows.shape[1], np.int64)
+    for row in range(len(rows)):
+        for k in range(len(keys)):
+            mixed = (rows[row, k] + 1) * 0x2545F4914F6CDD1D
+            mixed = (mixed ^ mixed >> 32) * 0x5851F42D4C957F2D
+            keys[k] = mixed >> (64 - _HASH_BITS) & (2**_HASH_BITS - 1)
+        key = 0
+        for step in range(1, 1 << len(keys)):
+            key ^= keys[lowest_bit(step)]
+            count += ~seen[key >> 6] >> (key & 63) & 1
+            seen[key >> 6] |= 1 << (key & 63)
+        if count > enough:
+            break
     return count
 
 
