@@ -446,3 +446,37 @@ def test_cycle_lifetimes_of_a_batch():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("teleport", [0, 0.1, 1])
+@pytest.mark.parametrize("share", [0.004, 0.012, 0.05, 1])
+def test_one_elimination_gives_the_stationary_distribution_of_all_arrivals(share, teleport):
+    rng = np.random.default_rng(0)
+    weights = (rng.random((200, 200)) < share) * 10 ** rng.uniform(-20, 0, (200, 200))
+    looped = weights + 1e-30 * np.eye(200)
+    for alone, batch in (
+        [dt.graphs.Graph.from_adjacency(x, directed=True) for x in (weights, weights[None])],
+        [x / x.sum(-1, keepdims=True) for x in (looped, looped[None])],
+    ):
+        found, expected = (stationary_distribution(x, teleport=teleport) for x in (alone, batch))
+        np.testing.assert_allclose(found, expected[0], rtol=1e-9, atol=1e-200)
+
+
+def test_a_dense_chain_has_exact_zeros_at_transient_states():
+    matrix = np.triu(np.ones((60, 60)), -1)
+    matrix[30, 29] = 0
+    matrix /= matrix.sum(1, keepdims=True)
+    shares = stationary_distribution(matrix).numpy()
+    assert not shares[:30].any()
+    np.testing.assert_allclose(shares @ matrix, shares, rtol=1e-12)
+    assert shares.sum() == pytest.approx(1)
+
+
+def test_a_long_walk_is_found_in_proportion_to_its_strengths():
+    states = np.arange(90 * 90).reshape(90, 90)
+    edges = np.concatenate([np.stack([states, np.roll(states, 1, k)], -1) for k in (0, 1)])
+    weights = 10 ** np.random.default_rng(0).uniform(-9, 0, edges.size // 2)
+    graph = dt.graphs.Graph.from_edges(edges.reshape(-1, 2), weights)
+    close(stationary_distribution(graph), graph.strengths() / graph.strengths().sum(), rtol=1e-11)
+    with pytest.raises(ValueError, match="20,001 states, above the limit of 20,000"):
+        stationary_distribution(dt.graphs.Graph.from_edges([[0, 1]], nodes=20_001))

@@ -126,9 +126,17 @@ def attractor_distance(
     shares = cuts.diff(append=cuts.new_full((1,), n * m)).to(run.dtype) / (n * m)
     scale = scale.where(scale > 0, 1)
     with without_autocast(run.device):
-        ours, theirs = ((axes @ ((x - mean) / scale).mT).sort().values for x in (run, reference))
+        ours, theirs = (_sorted(axes @ ((x - mean) / scale).mT) for x in (run, reference))
     distance = ((ours[..., cuts // m] - theirs[..., cuts // n]).abs() * shares).sum(-1).mean(-1)
     return distance.where(distance.isfinite() & valid, math.inf).to(dtype)
+
+
+def _sorted(values: Tensor) -> Tensor:
+    """NumPy's sort is vectorised, and several times faster than torch's on the CPU."""
+    if not is_plain(values):
+        return values.sort().values
+    values.numpy().sort()
+    return values
 
 
 def _pair(a: TensorLike, b: TensorLike, *names: str) -> tuple[Tensor, Tensor, torch.dtype]:

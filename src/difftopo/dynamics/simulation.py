@@ -211,7 +211,8 @@ class Simulator:
         if self.backend == "cuda":
             check_device(problem.y0, "y0")
         times = problem.times
-        if self.stepping.kind == "discrete" and ((times % 1).any() or times[-1] < times[0]):
+        discrete = self.stepping.kind == "discrete"
+        if discrete and ((times != times.round()).any() or times[-1] < times[0]):
             raise ValueError("t must be increasing whole numbers for a map, such as range(100)")
         return problem
 

@@ -168,11 +168,20 @@ def _as_graph(chain: Graph | TensorLike) -> Graph:
         edges = torch.cat([chain.edges, chain.edges.flip(-1)], -2)
         return Graph(edges, torch.cat([weights, weights], -1), chain.labels, directed=True)
     matrix = as_square(chain, "chain")
-    tolerance = max(_ROW_SUM_TOLERANCE, 2 * torch.finfo(matrix.dtype).eps)
     message = (
         "each row of chain must sum to 1. Transpose it if its columns do; pass counts as "
         "Graph.from_adjacency(counts, directed=True), and a BoxChain as itself"
     )
     edges, weights, labels = from_matrix(matrix, True, "chain")
-    valid = require({message: ((matrix.double().sum(-1) - 1).abs() <= tolerance).all()})
+    valid = require({message: _rows_sum_to_one(matrix)})
     return Graph(edges, weights * valid, labels, directed=True)
+
+
+def is_stochastic(matrix: Tensor) -> bool:
+    """Whether `moves` would accept this matrix, which is not empty."""
+    return bool(matrix.min() >= 0 and _rows_sum_to_one(matrix))
+
+
+def _rows_sum_to_one(matrix: Tensor) -> Tensor:
+    tolerance = max(_ROW_SUM_TOLERANCE, 2 * torch.finfo(matrix.dtype).eps)
+    return ((matrix.double().sum(-1) - 1).abs() <= tolerance).all()

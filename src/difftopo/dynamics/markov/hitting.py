@@ -1,13 +1,27 @@
 """Hitting probabilities, the distance made from them, and the long-run distribution."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import check_limit, fraction
+from difftopo._runtime.arguments import check_limit, fraction, result_dtype
+from difftopo._runtime.operators import is_plain
 from difftopo.dynamics.markov.censoring import arrivals
-from difftopo.dynamics.markov.chain import Chain, moves, surprise, without_diagonal
+from difftopo.dynamics.markov.chain import (
+    BoxChain,
+    Chain,
+    is_stochastic,
+    moves,
+    surprise,
+    without_diagonal,
+)
+from difftopo.dynamics.markov.visits import DENSE_SHARE, dense_visits, sparse_visits
+from difftopo.persistence.networks.edge_lists import as_square
+from difftopo.persistence.networks.graph import Graph
 
-_MOST_STATES = 5000
+_MOST_STATES, _MOST_SPARSE_STATES = 5000, 20_000
 # The chain stops at each move with this probability. Rounding hides it beside any real way out. In
 # a closed class it makes the chance of missing a state proportional to the time taken to reach it.
 _STOP = 1e-280
@@ -82,7 +96,8 @@ def stationary_distribution(chain: Chain, *, teleport: float = 0) -> Tensor:
     """The share of its time that the chain spends at each state, in the long run.
 
     The chain starts at a random state, so each closed class is weighted by the size of its basin.
-    Transient states get exactly 0, and the sum falls short of 1 by what escapes.
+    Transient states get exactly 0, and the sum falls short of 1 by what escapes. One chain on the
+    CPU that needs no gradient may have up to 20,000 states, and is quick if it is sparse.
 
     Args:
         chain: As for `hitting_probabilities`; so is `teleport`.
@@ -94,11 +109,54 @@ def stationary_distribution(chain: Chain, *, teleport: float = 0) -> Tensor:
         >>> stationary_distribution([[0, 1, 0], [0.5, 0, 0.5], [1, 0, 0]])
         tensor([0.4000, 0.4000, 0.2000], dtype=torch.float64)
     """
+    teleport = fraction(teleport, "teleport")
+    if (shares := _stationary_on_host(chain, teleport)) is not None:
+        return shares
     rows, start, dtype = _with_stops(chain, teleport)
     reached, missed = arrivals(rows)
     # Where the chain is when it is stopped: at a transient state only if that leaks slower still.
     shares = (start[..., None] * reached).sum(-2) * _ratio(_STOP, _departures(rows, missed))
     return shares.where(_recurrent(reached) | (shares > _ROUNDING), 0).to(dtype)
+
+
+def _stationary_on_host(chain: Chain, teleport: float) -> Tensor | None:
+    """The same from one elimination, and not from the arrivals at every state, if that will do."""
+    from scipy.sparse import coo_array, csgraph
+
+    given = chain.graph if isinstance(chain, BoxChain) else chain
+    weights = given.weights if isinstance(given, Graph) else as_square(given, "chain")
+    escapes = [chain.escape] if isinstance(chain, BoxChain) else []
+    if weights.ndim != (1 if isinstance(given, Graph) else 2) or not is_plain(weights, *escapes):
+        return None
+    n = len(given.labels if isinstance(given, Graph) else weights)
+    check_limit("chain", n, "states", most=_MOST_SPARSE_STATES, remedy="lower bins")
+    matrix: Any
+    if (
+        weights.ndim == 2
+        and weights.count_nonzero() > DENSE_SHARE * n * n
+        and is_stochastic(weights)
+    ):
+        matrix, escape, real = weights.double().numpy(force=True), np.zeros(n), np.ones(n)
+        rates = matrix * ((1 - teleport) / matrix.sum(1, keepdims=True))
+    else:
+        graph, escaping, _ = moves(chain)
+        edges, escape = graph.edges.numpy(), escaping.numpy(force=True)
+        used, real = (graph.weights > 0).numpy(), (graph.labels >= 0).numpy()
+        matrix = coo_array((graph.weights.numpy(force=True)[used], edges[used].T), (n, n))
+        rates = matrix * (1 - teleport)
+
+    # A jump starts the chain afresh, so the visits from one jump to the next are in proportion.
+    stops = teleport + (1 - teleport) * escape + _STOP
+    solve = dense_visits if isinstance(matrix, np.ndarray) else sparse_visits
+    shares = solve(rates, stops, real / max(1, real.sum())) * (teleport or _STOP)
+    if teleport:
+        shares /= shares.sum() or 1
+    elif (shares <= _ROUNDING).any():
+        _, classes = csgraph.connected_components(matrix > 0, connection="strong")
+        sources, targets = (classes[ends] for ends in matrix.nonzero())
+        transient = np.isin(classes, sources[sources != targets])
+        shares[transient & (shares <= _ROUNDING)] = 0
+    return torch.from_numpy(shares).to(result_dtype(weights))
 
 
 def _with_stops(

@@ -79,13 +79,12 @@ class _Peaks:
             )
         kept = max(1, round(self.tail * states.shape[-2]))
         signals = states[:, -kept:, self.coordinate].cpu().double().numpy()
-        return np.array([self._heights(signal) for signal in signals])
-
-    def _heights(self, signal: Array) -> Array:
-        times = self.times
-        heights = signal if times is None else _peak_heights(times[-len(signal) :], signal)
-        heights = heights[-self.count :] if len(heights) else signal[-1:]
-        return np.pad(heights, (0, self.count - len(heights)), constant_values=np.nan)
+        found, times = np.full((len(signals), self.count), np.nan), self.times
+        for row, signal in zip(found, signals, strict=True):
+            heights = signal if times is None else _peak_heights(times[-len(signal) :], signal)
+            heights = heights[-self.count :] if len(heights) else signal[-1:]
+            row[: len(heights)] = heights
+        return found
 
 
 def _peak_heights(times: Array, signal: Array) -> Array:
