@@ -60,7 +60,8 @@ def main() -> None:
             cells.append(
                 "" if kind == RANDOM else cell(noisy, diffusive, observation_noise=diffusive)
             )
-        print("|", " | ".join([name + "*" * (name not in TUNED_ON), kind, *cells]), "|")
+        held_out = name not in TUNED_ON and not name.startswith("Lévy")  # which fixed the evenness
+        print("|", " | ".join([name + "*" * held_out, kind, *cells]), "|")
         if name in drawn:
             ax = dt.plot.excursions(dt.signals.excursion_test(x[0]), ax=axes[drawn.index(name)])
             ax.set_title(f"{name}: {ax.get_title()}", fontsize="medium")

@@ -159,8 +159,8 @@ def main() -> None:
         label = f"{options.system}, {colour} noise at {decibels:g} dB, {options.seeds} seeds"
         for title, table in tables.items():
             report(f"{label}: {title}", table)
-        if lost := sum("rafda lost" in str(warning.message) for warning in caught):
-            print(f"RAFDA lost track, and kept the ridge weights, on {lost} seeds")
+        if kept := sum("weights are unchanged" in str(warning.message) for warning in caught):
+            print(f"RAFDA lost track or forecast worse, and kept the ridge weights, {kept} times")
         dt.plot.forecast_times(tables["defaults, held out"], ax=ax).set(title=label)
     save(figure, options.figure)
 
