@@ -39,7 +39,7 @@ from difftopo.persistence.level_sets import sublevel, superlevel
 from difftopo.persistence.merge_tree import MergeTree, merge_tree
 from difftopo.persistence.network import network, network_distances
 from difftopo.persistence.rips import rips
-from difftopo.persistence.shortest import shortest_cycles
+from difftopo.persistence.shortest import ShortestCycles, shortest_cycles
 from difftopo.persistence.simplicial import lower_star, simplicial
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ __all__ = [
     "Homology",
     "Matching",
     "MergeTree",
+    "ShortestCycles",
     "SimplicialComplex",
     "SimulationError",
     "Simulator",

@@ -7,7 +7,6 @@ some of them gives a lower bound, and any valid cycle an upper one.
 """
 
 import math
-import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from difftopo.persistence.networks.paths import TIE
 from difftopo.persistence.reduction import Columns
 from difftopo.persistence.structures.arrays import with_room
 from difftopo.persistence.structures.column import is_zero, new_column, pop_largest, toggle
-from difftopo.persistence.walks import MOST_SETS, Terrain, shortest_walk
+from difftopo.persistence.walks import MOST_SETS, Terrain, plain_cycles, shortest_walk
 
 _SHARES = 8  # a bar may use one of these of the steps that are left,
 _FEWEST_STEPS = 20_000  # or else this many
@@ -63,13 +62,13 @@ def shortest_loops(
 
 
 class _Cover:
-    """Bars are numbered in order of death. A cycle is the sorted ranks of its edges."""
+    """Bars are numbered in order of death. A cycle is the ranks of its edges, the birth last."""
 
     def __init__(self, skeleton: Skeleton, births: Array, deaths: Array, stop: Array) -> None:
         count = births.max() + 1
         self.births, self.stop = births, stop
         self.first_rival = deaths.searchsorted(deaths, "right")
-        self.found: dict[int, tuple[Array, Array]] = {}  # each bar's cycle, and what it goes round
+        self.found: dict[int, Array] = {}
 
         self.boundaries = reduced_sides(skeleton.sides, len(skeleton.edges), stop)
         self.column_of = np.full(len(skeleton.edges) + 1, -1)
@@ -90,21 +89,22 @@ class _Cover:
             np.zeros(count, np.int64),
             np.zeros(len(vertices)),
         )
+        self.plain = plain_cycles(self.terrain, births, stop)
 
     def shortest(self, bar: int, allowed: int) -> tuple[Array, float, int]:
         """The best cycle found, its gap, and the steps that the rivals cost."""
-        birth = int(self.births[bar])
-        start, home = self.terrain.ends[birth].tolist()
-        plain = shortest_walk(
-            self.terrain, (home, start), birth, 0.0, math.inf, sys.maxsize, self.stop
-        )
-        cycle, gap, used = _closed(plain.edges, birth), 0.0, 0
-        if self._around(cycle).max(initial=-1) >= self.first_rival[bar]:
-            inside = plain.estimates < plain.least
-            self.terrain.nearer[plain.reached[inside]] = plain.least - plain.estimates[inside]
-            cycle, gap, used = self._avoiding_rivals(bar, cycle, plain.least, allowed)
-            self.terrain.nearer[plain.reached[inside]] = 0
-        self.found[bar] = cycle, self._around(cycle)
+        cycle, gap, used, first = _row(self.plain, bar), 0.0, 0, self.first_rival[bar]
+        if first < len(self.births) and self._around(cycle).max(initial=-1) >= first:
+            birth = int(self.births[bar])
+            start, home = self.terrain.ends[birth].tolist()
+            ball = shortest_walk(
+                self.terrain, (home, start), birth, 0.0, math.inf, 2**62, self.stop
+            )
+            inside = ball.estimates < ball.least
+            self.terrain.nearer[ball.reached[inside]] = ball.least - ball.estimates[inside]
+            cycle, gap, used = self._avoiding_rivals(bar, cycle, ball.least, allowed)
+            self.terrain.nearer[ball.reached[inside]] = 0
+        self.found[bar] = cycle
         return cycle, gap, used
 
     def _avoiding_rivals(
@@ -137,10 +137,8 @@ class _Cover:
         for _ in range(_MOST_PATCHES):
             if (rival := around.max(initial=-1)) < self.first_rival[bar]:
                 return cycle
-            cycle, around = (
-                np.setxor1d(mine, theirs, assume_unique=True)
-                for mine, theirs in zip((cycle, around), self.found[rival], strict=True)
-            )
+            cycle = np.setxor1d(cycle, self.found[rival], assume_unique=True)
+            around = self._around(cycle)
         return otherwise
 
     def _around(self, cycle: Array) -> Array:

@@ -13,10 +13,11 @@ from difftopo._runtime.threads import stopped
 from difftopo.persistence.flag.graph import Graph
 from difftopo.persistence.networks.paths import rise, sink
 from difftopo.persistence.reduction import Columns
+from difftopo.persistence.structures.arrays import with_room
 from difftopo.persistence.structures.bitsets import highest_bit
 
 MOST_SETS = 63
-_MOST_STATES = 2**24  # of 80 bytes each
+_FEWEST_STATES, _MOST_STATES = 2**12, 2**24  # of 80 bytes each
 
 _AT, _GOAL, _ODD, _PARENT, _EDGE = range(5)  # the columns of a table of states
 _BETWEEN_PIECES = -1
@@ -50,7 +51,7 @@ def shortest_walk(
     stop: Array,
 ) -> Walk:
     """It starts with the flips of the edge `before`, and takes only earlier ones."""
-    room, spent = 4096, 0
+    room, spent = _FEWEST_STATES, 0
     while True:
         states, estimates = np.empty((room, 5), np.int64), np.empty(room)
         states[0] = *ends, terrain.flips[before], -1, before
@@ -70,6 +71,32 @@ def shortest_walk(
         edges.append(states[last, _EDGE])
         last = states[last, _PARENT]
     return Walk(np.array(edges, np.int64), least, spent, states[:count, _AT], estimates[:count])
+
+
+@kernel
+def plain_cycles(terrain: Terrain, lasts: Array, stop: Array) -> Columns:
+    """For each edge, a shortest path of earlier ones between its ends, and then the edge itself.
+
+    No set may be heeded yet. One call for all saves most of the time where the paths are short.
+    """
+    states, estimates = np.empty((_FEWEST_STATES, 5), np.int64), np.empty(_FEWEST_STATES)
+    starts, rows = np.zeros(len(lasts) + 1, np.int64), np.empty(1, np.int64)
+    for k, edge in enumerate(lasts):
+        room, state, end = _FEWEST_STATES, 0, starts[k]
+        while state == 0:
+            if stopped(stop):
+                return Columns(starts, rows)
+            if room > len(states):
+                states, estimates = np.empty((room, 5), np.int64), np.empty(room)
+            states[0, _AT], states[0, _GOAL] = terrain.ends[edge, 1], terrain.ends[edge, 0]
+            states[0, _ODD], states[0, _PARENT], states[0, _EDGE] = 0, -1, edge
+            state = _search(terrain, states[:room], estimates, 0.0, np.inf, 2**62, stop)[0]
+            room *= 8
+        while state >= 0:
+            rows = with_room(rows, end + 1)
+            rows[end], end, state = states[state, _EDGE], end + 1, states[state, _PARENT]
+        starts[k + 1] = end
+    return Columns(starts, rows)
 
 
 @kernel

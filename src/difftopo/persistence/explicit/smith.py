@@ -45,15 +45,13 @@ def _eliminate(columns: Matrix, rows: dict[int, set[int]]) -> list[int]:
         if column is None or len(column) != size:
             continue
         divisor = math.gcd(*column.values())
-        usable = [
-            i
-            for i, entry in column.items()
-            if abs(entry) == divisor
-            and (divisor == 1 or all(columns[k][i] % divisor == 0 for k in rows[i]))
-        ]
-        if not usable:
+        usable = [i for i, entry in column.items() if abs(entry) == divisor]
+        usable.sort(key=lambda i: len(rows[i]))
+        dividing = (
+            i for i in usable if divisor == 1 or all(columns[k][i] % divisor == 0 for k in rows[i])
+        )
+        if (row := next(dividing, None)) is None:
             continue
-        row = min(usable, key=lambda i: len(rows[i]))
         if (work := size * (len(rows[row]) - 1)) > _CHEAP_PIVOT:
             if work > spare:
                 continue
