@@ -83,14 +83,18 @@ def nested_accuracies(
     }
 
 
-def squared_distances(table: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """The mean over features, each with its tails drawn in and then standardised."""
+def standardized(table: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """Each feature has its tails drawn in first."""
     sizes = np.abs(table[train])
     typical = np.median(sizes, 0) + 0.01 * sizes.mean(0)
     table = np.arcsinh(table / np.where(typical > 0, typical, 1))
     spread = table[train].std(0)
-    table = table / np.where(spread > 1e-9, spread, np.inf)
-    return squareform(pdist(table, "sqeuclidean")) / table.shape[1]
+    return (table - table[train].mean(0)) / np.where(spread > 1e-9, spread, np.inf)
+
+
+def squared_distances(table: np.ndarray, train: np.ndarray) -> np.ndarray:
+    """The mean over standardised features."""
+    return squareform(pdist(standardized(table, train), "sqeuclidean")) / table.shape[1]
 
 
 def tuned(kernels: list, labels: np.ndarray, train: np.ndarray, test: np.ndarray, balanced: bool):

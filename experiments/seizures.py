@@ -12,6 +12,7 @@ or both of:
   JASA 96, 543, 2001. There is a copy at github.com/A-EL-YAAGOUBI/Dynamic-TDA.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from eeg_classifier import draw, nested_accuracies, single_channel_features, tab
 from scipy.stats import zscore
 from series_files import read_bonn
 from sklearn.decomposition import NMF, FactorAnalysis
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.manifold import TSNE, LocallyLinearEmbedding
 from sklearn.model_selection import StratifiedKFold
 from study import command_line, data_folder
@@ -73,9 +75,17 @@ def michigan(eeg: np.ndarray, onset: int, folds: int, quick: bool) -> dict:
         reduced = {name: step.fit_transform(x) if step else x for name, step in routes.items()}
         for kind, features in kinds.items():  # neither kind fits anything
             tables = {name: features.fit_transform(y) for name, y in reduced.items()}
-            found = nested_accuracies(lambda _, t=tables: t, {"": seizure}, splits, balanced=True)
+            in_fold = partial(with_discriminant, tables, features, x, seizure)
+            found = nested_accuracies(in_fold, {"": seizure}, splits, balanced=True)
             columns[kind + suffix] = found[""]
     return columns
+
+
+def with_discriminant(tables: dict, features, x: np.ndarray, labels: np.ndarray, train) -> dict:
+    """The one route that reads labels, and so is learned in each training fold."""
+    step = OneChannel(LinearDiscriminantAnalysis(), band="beta", rate=MICHIGAN_RATE)
+    reduced = step.fit(x[train], labels[train]).transform(x)
+    return tables | {"LDA of beta power": features.fit_transform(reduced)}
 
 
 def generated(count: int, samples: int, loud: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from scipy import signal
 from sklearn.base import clone
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.pipeline import make_pipeline
 
 from difftopo import signals, vectors
@@ -125,6 +126,15 @@ def test_the_principal_component_of_awkward_channels(x, tracked):
     np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
 
 
+def test_a_reducer_learns_from_labels_which_channel_tells_them_apart():
+    x = NOISE * [[1], [30], [1]] + np.multiply.outer([0, 4, 0, 4], [[0], [0], [1]])
+    step = OneChannel(LinearDiscriminantAnalysis(n_components=1))
+    with pytest.raises(ValueError, match="not fitted"):
+        step.transform(x)
+    found = step.fit([x[0], x[1, :, :700]], ["rest", "seizure"]).transform(x[2:])
+    assert abs(np.corrcoef(found.ravel(), x[2:, 2].ravel())[0, 1]) > 0.99
+
+
 def test_a_table_with_time_down_its_rows_is_refused():
     table = pytest.importorskip("pandas").DataFrame(NOISE[0].T)
     for step in (OneChannel(), BaselineFeatures()):
@@ -190,6 +200,7 @@ def test_bursts_in_a_band_become_bars(reducer):
         (OneChannel(), NOISE[0], r"\(channels, time\)"),
         (OneChannel(band="alpha"), NOISE, "needs rate"),
         (OneChannel("ica"), NOISE, "reducer must be"),
+        (OneChannel(LinearDiscriminantAnalysis()), NOISE, "needs y"),
         (OneChannel(PCA(2)), NOISE, "n_components=1"),
         (BaselineFeatures(bands=["alpha"]), NOISE, "needs rate"),
         (BaselineFeatures(), [], "one or more samples"),

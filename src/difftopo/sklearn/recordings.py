@@ -102,12 +102,14 @@ class BaselineFeatures(TransformerMixin, BaseEstimator):
 class OneChannel(TransformerMixin, BaseEstimator):
     """Turn each `(channels, time)` sample into one signal, for `SignalFeatures` to read.
 
-    Each sample is reduced on its own, so nothing is learned in `fit`.
+    Each sample is reduced on its own, so nothing is learned in `fit`, unless the reducer needs
+    labels, as `LinearDiscriminantAnalysis(n_components=1)` does. Then `fit` learns one reduction
+    from all instants, each with the label of its sample.
 
     Args:
         reducer: "pca" for `principal_component`, "mean" for the mean of the channels, or an
             estimator that gives one component, such as `FactorAnalysis(1)`, to which the instants
-            are samples. Its result is signed to rise with the channel that it follows most.
+            are samples. One without labels is signed to rise with the channel that it follows most.
         band: First replace each channel by its `instantaneous_power` in this band.
         rate: The samples in a second, for `band`.
         stride: Keep every so many instants. The power in a narrow band changes slowly.
@@ -128,7 +130,17 @@ class OneChannel(TransformerMixin, BaseEstimator):
         self.reducer, self.band, self.rate, self.stride = reducer, band, rate, stride
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Does nothing."""
+        """Does nothing, unless the reducer needs the labels `y`, one for each sample."""
+        from sklearn.base import clone
+
+        if not self._needs_labels():
+            return self
+        batches = _batches(_recordings(self, X, reset=False))
+        samples = [x for batch in batches for x in self._channels(batch).numpy(force=True)]
+        if np.shape(y) != (len(samples),):
+            raise ValueError(f"this reducer needs y, a label for each of {len(samples)} samples")
+        labels = np.repeat(np.asarray(y), [x.shape[1] for x in samples])
+        self.reducer_ = clone(self.reducer).fit(np.concatenate(samples, 1).T, labels)
         return self
 
     @torch.no_grad()
@@ -140,8 +152,16 @@ class OneChannel(TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.requires_fit, tags.input_tags.three_d_array = False, True
+        tags.requires_fit = tags.target_tags.required = self._needs_labels()
+        tags.input_tags.three_d_array = True
         return tags
+
+    def _needs_labels(self) -> bool:
+        from sklearn.utils import get_tags
+
+        return (
+            isinstance(self.reducer, BaseEstimator) and get_tags(self.reducer).target_tags.required
+        )
 
     def _channels(self, batch: Tensor) -> Tensor:
         if batch.ndim != 3:
@@ -155,6 +175,9 @@ class OneChannel(TransformerMixin, BaseEstimator):
         return finite(batch[..., :: integer(self.stride, "stride", minimum=1)], "X")
 
     def _reduced(self, batch: Tensor) -> Any:
+        if self._needs_labels():
+            check_is_fitted(self)
+            return [_only_column(self.reducer_.transform(x.T)) for x in batch.numpy(force=True)]
         if hasattr(self.reducer, "fit_transform"):
             return [_component(self.reducer, sample) for sample in batch.numpy(force=True)]
         if self.reducer not in ("pca", "mean"):
@@ -166,11 +189,15 @@ class OneChannel(TransformerMixin, BaseEstimator):
 def _component(reducer: Any, channels: Array) -> Array:
     from sklearn.base import clone
 
-    found = np.asarray(clone(reducer).fit_transform(channels.T))
-    if found.shape[1] != 1:
-        raise ValueError(f"reducer gave {found.shape[1]} components; set n_components=1")
-    covariances = (channels - channels.mean(1, keepdims=True)) @ found[:, 0]
-    return -found[:, 0] if covariances[np.abs(covariances).argmax()] < 0 else found[:, 0]
+    found = _only_column(clone(reducer).fit_transform(channels.T))
+    covariances = (channels - channels.mean(1, keepdims=True)) @ found
+    return -found if covariances[np.abs(covariances).argmax()] < 0 else found
+
+
+def _only_column(table: Any) -> Array:
+    if (count := np.shape(table)[1]) != 1:
+        raise ValueError(f"reducer gave {count} components; set n_components=1")
+    return np.asarray(table)[:, 0]
 
 
 def _recordings(estimator: Any, X: Any, reset: bool) -> list[Tensor]:
