@@ -13,6 +13,7 @@ def test_the_counts_are_drawn_beside_the_law():
         [line.get_ydata() for line in ax.lines], [found.expected, found.counts]
     )
     assert ax.get_title().startswith("diffusive\n")
+    assert ax.get_title().endswith(f"evenness {found.evenness:.2f}")
 
 
 @pytest.mark.parametrize(

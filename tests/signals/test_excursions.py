@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import excursion_families
 import numpy as np
@@ -111,6 +112,18 @@ def test_a_levy_flight_is_refused_for_its_uneven_steps(families):
     found = excursion_test(families.levy_flight(20, 2000, alpha=1.45))
     assert not found.diffusive.any()
     np.testing.assert_allclose(excursion_test(WALKS).evenness, (2 / math.pi) ** 0.5, atol=0.03)
+
+
+def test_swings_of_volatility_and_days_off_are_not_jumps():
+    steps = np.random.default_rng(5).normal(size=(20, 2000))
+    for x in np.exp(0.3 * steps.cumsum(1)), (steps * (np.arange(2000) % 7 < 5)).cumsum(1):
+        assert excursion_test(x).diffusive.double().mean() >= 0.95
+
+
+def test_the_result_unpacks_into_nine_and_pickles_whole():
+    found = excursion_test(WALKS)
+    assert len(found) == 9
+    assert torch.equal(pickle.loads(pickle.dumps(found)).evenness, found.evenness)
 
 
 @pytest.mark.slow

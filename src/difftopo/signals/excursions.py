@@ -25,7 +25,19 @@ _LAGS, _BLOCK = 4, 64
 SLOPES, RATIOS, CORRELATION, EVENNESS = (-2.5, -1.5), (2 / 3, 1.5), 0.15, 0.7
 
 
-class Excursions(NamedTuple):
+class _Unpacked(NamedTuple):
+    diffusive: Tensor
+    decided: Tensor
+    slope: Tensor
+    ratio: Tensor
+    correlation: Tensor
+    scales: Tensor
+    counts: Tensor
+    ratios: Tensor
+    expected: Tensor
+
+
+class Excursions(_Unpacked):
     """The result of `excursion_test`.
 
     Attributes:
@@ -39,20 +51,13 @@ class Excursions(NamedTuple):
         counts: `(..., 16)`: N(ε), once drift is taken out and the volatility evened.
         ratios: `(..., 16)`: K(ε), which is N(ε) over `expected`.
         expected: `(..., 16)`: the count of a sampled diffusion of the same quadratic variation.
-        evenness: `(...)`: the mean size of a step over the root of its mean square, in the median
-            block of 64. A diffusion has √(2/π), about 0.8, and a path that moves by jumps has less.
+        evenness: `(...)`: the root of the mean |product| of neighbouring steps over their mean
+            square, in the median block of 64. A diffusion has √(2/π), about 0.8, and a path that
+            moves by jumps has less. It is not one of the tuple's nine items, so it is None in a
+            result that was rebuilt from those.
     """
 
-    diffusive: Tensor
-    decided: Tensor
-    slope: Tensor
-    ratio: Tensor
-    correlation: Tensor
-    scales: Tensor
-    counts: Tensor
-    ratios: Tensor
-    expected: Tensor
-    evenness: Tensor
+    evenness: Tensor | None = None
 
     @property
     def verdict(self) -> Any:
@@ -146,7 +151,7 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
     counts = _at_least(finite_lifetimes(bars), scales)
     expected = (count / 2 / (scales + _CLIPPED).square()).expand_as(counts)
     slope, ratio = _fit((scales + _CLIPPED).log(), counts / expected, counts)
-    correlation, evenness = _strongest_correlation(steps), _evenness(steps)
+    correlation, evenness = _strongest_correlation(steps), _evenness(steps, path.diff() != 0)
 
     decided = torch.full_like(slope, widest >= _NARROWEST, dtype=torch.bool)
     diffusive = decided & (counts[..., _FEWEST_SCALES - 1] > 0) & (correlation.abs() <= CORRELATION)
@@ -157,9 +162,11 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
         value.to(result_dtype(series))
         for value in (slope, ratio, correlation, scales, ratios, expected, evenness)
     )
-    return Excursions(
-        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected, evenness
+    found = Excursions(
+        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected
     )
+    found.evenness = evenness
+    return found
 
 
 def _at_least(lifetimes: Tensor, scales: Tensor) -> Tensor:
@@ -188,7 +195,17 @@ def _strongest_correlation(steps: Tensor) -> Tensor:
     return correlations.gather(-1, correlations.abs().argmax(-1, keepdim=True))[..., 0]
 
 
-def _evenness(steps: Tensor) -> Tensor:
-    """Jumps in every block lower the median; a few outliers do not."""
-    blocks = steps.unfold(-1, min(_BLOCK, steps.shape[-1]), _BLOCK)
-    return (blocks.abs().mean(-1) / blocks.square().mean(-1).sqrt()).nan_to_num().median(-1).values
+def _evenness(steps: Tensor, moved: Tensor) -> Tensor:
+    """Jumps in every block lower the median; a few outliers do not.
+
+    Neighbouring steps share their volatility, so its swings leave the ratio nearly as it is. A
+    repeated sample, as when a market is shut, is no step.
+    """
+
+    def means(values: Tensor, counted: Tensor) -> Tensor:
+        blocks = torch.stack([values * counted, counted]).unfold(-1, size, _BLOCK)
+        return torch.div(*blocks.sum(-1))
+
+    size = min(_BLOCK, steps.shape[-1])
+    products = means((steps * steps.roll(1, -1)).abs(), moved & moved.roll(1, -1))
+    return (products / means(steps.square(), moved)).sqrt().nan_to_num().median(-1).values
