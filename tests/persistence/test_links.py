@@ -55,3 +55,24 @@ def test_a_dropped_graph_is_freed_at_once(filtration, shape):
         assert [x() for x in watched] == [None, None]
     finally:
         gc.enable()
+
+
+def squares(diagrams):
+    return sum(dt.total_persistence(diagram, 2).sum() for diagram in diagrams)
+
+
+@each_filtration
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_the_input_may_have_hooks_and_be_changed_in_place(filtration, shape, create_graph):
+    def loss(x, factor=1):
+        features = x - 0.5
+        features.register_hook(lambda gradient: factor * gradient)
+        diagrams = filtration(features)
+        features.relu_()
+        return squares(diagrams)
+
+    x = noise(2, *shape).requires_grad_()
+    (expected,) = torch.autograd.grad(squares(filtration(x - 0.5)), x)
+    (found,) = torch.autograd.grad(loss(x, 3), x, create_graph=create_graph)
+    torch.testing.assert_close(found, 3 * expected)
+    torch.testing.assert_close(torch.func.grad(loss)(x), expected)

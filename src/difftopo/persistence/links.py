@@ -1,6 +1,6 @@
 """A shortcut for the commonest gradient of a filtration: once, eagerly, on the CPU.
 
-Gathering births and deaths in torch can cost as much as finding them. This does nothing on the way
+Gathering births and deaths in torch can cost as much as finding them. This takes a copy on the way
 forward, and one pass of a kernel on the way back. Whatever needs more, such as a second derivative,
 falls back on the gather.
 """
@@ -32,7 +32,11 @@ def linked(build: Build, source: Tensor, pull: Pull | None) -> tuple[Diagram, ..
     """
     if not is_tracked(source):
         return build(None)
-    if pull is None or not is_plain(source, backward=True):
+    if pull is None:
+        return build(source)
+    # The caller may go on to change its tensor in place, and its hooks must not run in `backward`.
+    source = source.clone(memory_format=torch.contiguous_format)
+    if not is_plain(source, backward=True):
         return build(source)
     bare = build(None)
     ends = _Link.apply(source, bare, build, pull)
