@@ -117,6 +117,10 @@ def test_integers_share_as_much_information_as_floats(dtype, low, high):
         lambda x: signals.strongest_correlation(x, 2),
     ],
 )
-def test_a_long_record_with_time_first_is_refused(measure):
-    with pytest.raises(ValueError, match=r"100,000 series of only 8 samples.*pass x\.mT"):
-        measure(np.zeros((100_000, 8)))
+def test_only_pairs_that_would_fill_the_memory_are_refused(measure, monkeypatch):
+    monkeypatch.setattr("difftopo.signals.correlation._MEMORY", 2 * 8 * 100**2)
+    measure(noise(100, 4))
+    with pytest.raises(ValueError, match=r"101 series of 4 samples.*memory.*pass x\.mT"):
+        measure(noise(101, 4))
+    with pytest.raises(ValueError, match="memory"):
+        measure(noise(2, 100, 4))

@@ -1,19 +1,20 @@
 """Linear likeness between series, and between a series and its past."""
 
+import math
+import os
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from difftopo._runtime.arguments import TensorLike, as_dtype, integer, result_dtype, widened
-from difftopo._runtime.operators import is_plain
 from difftopo.signals.products import correlation_sums, lagged_products, upper_lagged_products
 from difftopo.signals.series import as_pair, as_series, standardized, transpose_hint
 
-_MOST_SHORT_SERIES = 30_000  # their matrix takes 7 GB
-_SHORT = 100  # series for each sample
+_MEMORY = (  # bytes; Windows has no `sysconf`, but refuses an allocation that it cannot honour
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+)
 _TIE = 256  # roundings
 
 
@@ -125,16 +126,17 @@ def strongest_correlation(x: TensorLike, max_lag: int) -> Alignment:
 
 
 def all_pairs_of(x: TensorLike, samples: int, purpose: str) -> Tensor:
-    """`many_series`, unless it is surely the wrong way round and its pairs would fill the memory.
+    """`many_series`, unless the matrix of its pairs could not be held.
 
-    More series than samples is no fault by itself: genes and voxels come so.
+    That is usually a record with time first. Its shape alone cannot tell: genes and voxels come so.
     """
     series = many_series(x, samples, purpose)
     n, length = series.shape[-2:]
-    if n > _MOST_SHORT_SERIES and n > _SHORT * length:
+    size = math.prod(series.shape[:-1]) * n * max(4, series.element_size())
+    if 2 * size > _MEMORY:  # a working copy is needed too
         raise ValueError(
-            f"x has {n:,} series of only {length:,} samples, above the limit of "
-            f"{_MOST_SHORT_SERIES:,} for series so short" + transpose_hint(series, "x")
+            f"x has {n:,} series of {length:,} samples, whose pairs would take {size / 1e9:,.0f} "
+            "GB, over half of this machine's memory" + transpose_hint(series, "x")
         )
     return series
 
@@ -157,9 +159,4 @@ def _averaged(sums: Tensor, series: Tensor, first_lag: int = 0, unbiased: bool =
         lags = torch.arange(first_lag, first_lag + sums.shape[-1], device=sums.device)
         return (sums / (samples - lags.abs())).to(result_dtype(series))
     # Only rounding takes a correlation past 1, where its derivative is 0 anyway.
-    if is_plain(sums):
-        values = sums.numpy(force=True)
-        np.maximum(np.minimum(values, samples, out=values), -samples, out=values)
-        values /= samples
-        return as_dtype(sums, result_dtype(series))
-    return (sums / samples).clamp(-1, 1).to(result_dtype(series))
+    return as_dtype(sums.div_(samples).clamp(-1, 1), result_dtype(series))
