@@ -44,6 +44,16 @@ def test_padding_zero_weights_and_kept_nodes():
     assert [h.count for h in dt.network(Graph.from_edges([]))] == [0, 0]
 
 
+@pytest.mark.parametrize("directed", [False, True])
+def test_a_few_edges_among_very_many_nodes(directed):
+    edges = np.random.default_rng(0).integers(6, size=(3, 20, 2))
+    edges[1, 4:] = edges[2] = -1
+    few = Graph.from_edges(edges, nodes=6, directed=directed)
+    many = Graph.from_edges(np.maximum(edges * 10**4, -1), nodes=10**5, directed=directed)
+    assert many.edges.equal((few.edges * 10**4).clamp(min=-1))
+    assert many.weights.equal(few.weights)
+
+
 def test_a_batch_is_indexed_cast_and_saved():
     batch = graphs.horizontal_visibility(random_tensor(2, 3, 10))
     assert torch.equal(batch[..., 1].degrees(), batch.degrees()[:, 1])
@@ -84,6 +94,7 @@ def test_a_ring_is_laid_out_as_a_circle():
         (lambda: Graph.from_edges([(0, -1)]), "from 0 up"),
         (lambda: Graph.from_edges([(0, 1, 2)]), "edges must have shape"),
         (lambda: Graph.from_edges([(0, 1)], [1, 2]), "weights must have shape"),
+        (lambda: Graph.from_edges([[(0, 1)]] * 2, [[1]] * 3), "weights must have shape"),
         (lambda: Graph.from_edges([(0, 1)], [-1]), "not negative"),
         (lambda: Graph.from_edges([(0, 2)], nodes=2), "past the last"),
         (lambda: Graph.from_adjacency(np.tri(3)), "not symmetric"),

@@ -348,6 +348,8 @@ def test_bad_contacts():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             contact_networks(*arguments)
+    with pytest.raises(ValueError, match="sums of weights overflow"):
+        contact_networks([0, 0], [(0, 1)] * 2, 1, weights=torch.full((2,), 3e38))
     with pytest.raises(ValueError, match="weights must be finite and not negative"):
         contact_networks([0, 0], [(0, 1), (0, 1)], 1, weights=[2, -1])
     with pytest.raises(ValueError, match="start must be"):

@@ -88,6 +88,8 @@ def contact_networks(
     shares = widened(values.to(device))[torch.from_numpy(rows).to(device)]
     totals = summed(shares, torch.from_numpy(slots).to(device), listed.size // 2)
     totals = as_weights(totals, values.dtype).view(listed.shape[:-1])
+    if not totals.isfinite().all():
+        raise ValueError(f"the sums of weights overflow {totals.dtype}; change their units")
     if isolated:
         nodes = first_labels(len(names), totals)
     else:

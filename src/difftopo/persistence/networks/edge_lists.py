@@ -59,10 +59,12 @@ def from_pairs(
         values = torch.ones_like(pairs[..., 0], dtype=torch.float64)
     else:
         values = as_floats(weights, "weights")
-        if values.shape[-1:] != pairs.shape[-2:-1]:
+        sizes = zip(values.shape[::-1], pairs.shape[-2::-1], strict=False)
+        clash = any(a != b and a != 1 and b != 1 for a, b in sizes)
+        if clash or values.shape[-1:] != pairs.shape[-2:-1]:
             raise ValueError(
                 f"weights must have shape (..., {pairs.shape[-2]}), one for each of edges, "
-                f"got {tuple(values.shape)}"
+                f"got {tuple(values.shape)} for edges of shape {tuple(pairs.shape)}"
             )
         pairs = pairs.to(values.device)
         values = torch.broadcast_tensors(values, pairs[..., 0])[0]

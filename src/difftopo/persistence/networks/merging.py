@@ -1,4 +1,4 @@
-"""Find the distinct edges of a list, in time linear in its length and its nodes."""
+"""Find the distinct edges of a list, by counting."""
 
 import numpy as np
 from torch import Tensor
@@ -7,6 +7,8 @@ from difftopo._runtime.jit import Array, inlined, kernel
 from difftopo._runtime.operators import dynamic_size, host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.persistence.networks.tally import host_tally
+
+_SPARSE = 64  # nodes for each edge
 
 
 def _choose(pairs: Array, weights: Array, nodes: int, directed: bool) -> list[Array]:
@@ -27,15 +29,24 @@ def _choose(pairs: Array, weights: Array, nodes: int, directed: bool) -> list[Ar
         pairs[weights == 0] = -1
     if nodes >= 0:
         return [*_merge(pairs, nodes, directed), np.empty((len(pairs), 0), np.int64)]
+    return _merge_by_rank(pairs, directed)
+
+
+def _merge_by_rank(pairs: Array, directed: bool) -> list[Array]:
+    """`_merge` with each node named by its place among the labels that occur; and those labels."""
     labels, _, ranks = host_tally(pairs.reshape(len(pairs), 2 * pairs.shape[1]))
     return [*_merge(ranks.reshape(pairs.shape), labels.shape[1], directed), labels]
 
 
 def _merge(edges: Array, n: int, directed: bool) -> list[Array]:
     """The distinct edges in order, padded with -1; and the place of each given one among them."""
-    distinct, slots = np.empty_like(edges), np.empty(edges.shape[:2], np.int64)
     if edges.max(initial=-1) >= n:
         raise ValueError(f"the graph's edges name a node past the last of its {n}")
+    if n > _SPARSE * (edges.shape[1] + _SPARSE):  # count only over the nodes that have an edge
+        distinct, slots, labels = _merge_by_rank(edges, directed)
+        named = labels[np.arange(len(edges))[:, None, None], distinct]
+        return [np.where(distinct < 0, -1, named), slots]
+    distinct, slots = np.empty_like(edges), np.empty(edges.shape[:2], np.int64)
 
     def job(start: int, end: int, stop: Array) -> int:
         space = np.empty(

@@ -35,9 +35,8 @@ def picked(values: Tensor, positions: Tensor, padding: float) -> Tensor:
 def summed(values: Tensor, positions: Tensor, size: int) -> Tensor:
     """`(..., size)`: the sum of the `values` at each position. Those at -1 are dropped."""
     totals = values.new_zeros(*values.shape[:-1], size + 1)
-    add = (
-        totals.scatter_add if is_transformed() else totals.scatter_add_
-    )  # vmap may have to widen it
+    # vmap may have to widen the totals, which it cannot do in place.
+    add = totals.scatter_add if is_transformed() else totals.scatter_add_
     return add(-1, positions + 1, values)[..., 1:]
 
 
