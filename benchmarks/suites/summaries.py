@@ -11,6 +11,7 @@ from gudhi import representations as gudhi
 from gudhi.sklearn import CubicalPersistence, RipsPersistence
 from persim.persistent_entropy import persistent_entropy
 from scipy import ndimage
+from skimage.measure import euler_number
 from sklearn.pipeline import make_pipeline
 from teaspoon.SP.StochasticP import compute_cubical_persistence
 from torch_topological.utils import total_persistence
@@ -82,10 +83,16 @@ def field_rows() -> Iterator[Row]:
         bars = cripser.computePH_T(1.0 - volume)
         return np.bincount(bars[bars[:, 1] == 0, 0].astype(int), minlength=3)
 
+    def by_labels() -> tuple[int, int, int]:
+        components = cc3d.connected_components(volume, return_N=True)[1]
+        background = np.pad(~volume, 1, constant_values=1)
+        voids = cc3d.connected_components(background, connectivity=6, return_N=True)[1] - 1
+        return components, components + voids - euler_number(volume, 3), voids
+
     yield Row(
         "Betti numbers, a mask of 64³",
         lambda: dt.betti_numbers(volume, 3),
-        {"cripser": by_cripser},
+        {"cripser": by_cripser, "cc3d with scikit-image": by_labels},
         equal,
     )
     x = rng.normal(size=100_000)

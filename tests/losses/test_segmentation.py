@@ -108,11 +108,13 @@ def test_wasserstein_and_prior_from_gudhi(shape, construction):
 
 
 @CONSTRUCTIONS
-@pytest.mark.parametrize("shape", [(1, 9), (9, 1), (2, 2), (7, 8)])
-def test_flat_masks_count_as_they_do_as_thin_volumes(construction, shape):
-    maps = random_tensor(40, *shape, seed=1) ** torch.linspace(0, 3, 40)[:, None, None]
-    options = {"dims": (1, 0), "construction": construction}
-    assert dt.betti_numbers(maps, 2, **options).equal(dt.betti_numbers(maps[:, None], 3, **options))
+@pytest.mark.parametrize("shape", [(9,), (1, 9), (9, 1), (7, 8), (1, 4, 5), (4, 1, 1), (5, 7, 6)])
+def test_betti_numbers_count_the_bars_of_the_mask(construction, shape):
+    maps = random_tensor(*shape, 60, seed=1).pow(torch.linspace(0, 2, 60) ** 2).movedim(-1, 0)
+    masks = torch.where(maps > 0.5, 0, torch.inf)
+    diagrams = dt.sublevel(masks, len(shape), construction=construction)
+    found = dt.betti_numbers(maps, len(shape), construction=construction)
+    assert found.equal(torch.stack([diagram.count for diagram in diagrams], -1))
 
 
 @CONSTRUCTIONS

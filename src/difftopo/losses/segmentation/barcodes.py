@@ -7,7 +7,7 @@ from difftopo._runtime.arguments import TensorLike, as_floats, number
 from difftopo._runtime.checks import require
 from difftopo.losses.distances.exact import wasserstein
 from difftopo.losses.segmentation.maps import Dims, Maps, checked_maps
-from difftopo.losses.segmentation.runs import flat_betti_numbers
+from difftopo.losses.segmentation.runs import betti_by_runs
 
 
 def betti_prior_loss(
@@ -120,10 +120,9 @@ def _betti_numbers(maps: Maps, field: Tensor, threshold: float) -> list[Tensor]:
     threshold = number(threshold, "threshold", minimum=0)
     if threshold >= 1:
         raise ValueError(f"threshold must be below 1, which no value exceeds, got {threshold}")
-    if field.ndim == 3:
-        (counts,) = flat_betti_numbers(field > threshold, maps.construction == "top_cells")
-        return [counts[:, dim] for dim in maps.dims]
-    return [diagram.count for diagram in maps.diagrams((field > threshold).float())]
+    masks = (field[:, None] if field.ndim == 2 else field) > threshold  # a signal is one row
+    (counts,) = betti_by_runs(masks, maps.construction == "top_cells")
+    return [counts[:, dim] for dim in maps.dims]
 
 
 def _counts(betti: TensorLike, maps: Maps) -> Tensor:
