@@ -35,7 +35,7 @@ def integer_homology(simplices: Any, max_dim: int | None = None) -> Homology:
 
     Simplices that cancel in pairs are removed first. The boundary matrices of the rest are brought
     to Smith normal form; each may have up to 3 million entries. What cheap pivots leave of one is
-    its dense core, which may have 10 million entries and a shorter side of 1,500.
+    its dense core, which may have 10 million entries and a shorter side of 2,000.
 
     Args:
         simplices: As `SimplicialComplex` takes them, or one of those. Faces need not be listed.

@@ -4,7 +4,7 @@ The walk may go on in further closed pieces. A state is where it is, where its p
 word with a bit for each set that it has crossed an odd number of times.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -131,7 +131,7 @@ def _search(
             edge = np.int64(graph.entries[i, 1]) if at >= 0 else sets.rows[i]
             if edge >= before:
                 break
-            to = np.int64(graph.entries[i, 0]) if at >= 0 else ends[edge, 0]
+            to: Any = np.int64(graph.entries[i, 0]) if at >= 0 else ends[edge, 0]
             goal = states[state, _GOAL] if at >= 0 else ends[edge, 1]
             length, steps = behind[state] + lengths[edge], steps + 1
             estimate = length + (radius - nearer[to]) if goal == home != to else length
@@ -140,7 +140,7 @@ def _search(
             if to == goal:
                 to = goal = _BETWEEN_PIECES
             slot = _slot(table, states, to, goal, odd ^ flips[edge])
-            new = np.int64(table[slot])
+            new: Any = np.int64(table[slot])
             if new == 0:
                 if count == room:
                     return 0, count, steps, estimates[state]

@@ -8,7 +8,7 @@ import numpy as np
 
 from difftopo._runtime.jit import Array, kernel
 
-MOST_PIVOTS = 1500  # so many products of two residues add up within 63 bits
+MOST_PIVOTS = 2000  # so many products of two residues add up within 63 bits
 
 
 class Minors(NamedTuple):

@@ -12,8 +12,8 @@ from difftopo._runtime.jit import Array, kernel
 from difftopo.persistence.explicit.minors import MOST_PIVOTS, minors
 
 MOST_DENSE = 10_000_000  # entries in a block that has no cheap pivot left
-_CHEAP_PIVOT = 200  # entries changed
-_DEAR_WORK = 200_000  # for all other pivots, besides a few for each entry
+_CHEAP_PIVOT = 100  # entries changed
+_DEAR_WORK = 2  # by all other pivots together, for each entry of the matrix
 _NARROW = 2**31  # a sum of two products of numbers below this fits in 64 bits
 
 Matrix = dict[int, dict[int, int]]  # the entries of each column that has any, by row
@@ -38,7 +38,7 @@ def _eliminate(columns: Matrix, rows: dict[int, set[int]]) -> list[int]:
     """
     heap = [(len(column), j) for j, column in columns.items()]
     heapq.heapify(heap)
-    diagonal, spare = [], _DEAR_WORK + 4 * sum(size for size, _ in heap)
+    diagonal, spare = [], _DEAR_WORK * sum(size for size, _ in heap)
     while heap:
         size, j = heapq.heappop(heap)
         column = columns.get(j)
