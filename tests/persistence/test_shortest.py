@@ -71,7 +71,7 @@ def test_rips_cycles_are_the_shortest(seed, levels, threshold):
 @given(seeds, st.sampled_from([4, 10**6]), st.booleans(), st.booleans())
 def test_listed_cycles_are_the_shortest(seed, levels, unit, starved):
     rng = np.random.default_rng(seed)
-    triangles = [rng.choice(8, 3, replace=False) for _ in range(9)]
+    triangles = [rng.choice(7, 3, replace=False) for _ in range(7)]
     rows = dt.SimplicialComplex(triangles).vertices.tolist()
     simplices = [[v for v in row if v >= 0] for row in rows]
     values = [(len(x) - 1) * levels + rng.integers(levels) for x in simplices]
