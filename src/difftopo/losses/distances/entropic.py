@@ -16,8 +16,9 @@ from difftopo.diagram import Diagram
 from difftopo.losses.assignment.costs import Metric, diagonal_length, fill_costs
 from difftopo.losses.assignment.moves import endless_bars
 from difftopo.losses.assignment.optimal import match_pairs
+from difftopo.losses.distances.displacements import describe_ends, displacements, ends_of_moves
 from difftopo.losses.distances.exact import checked_orders
-from difftopo.losses.distances.norms import displacements, norm, powers
+from difftopo.losses.distances.norms import norm, powers
 from difftopo.losses.distances.pairs import Pairs, broadcast, on_host
 from difftopo.losses.distances.sinkhorn import entropic_plan, newton_step
 
@@ -62,14 +63,14 @@ def entropic_wasserstein_of(
         raise ValueError("order must be finite; bottleneck is the distance of order inf")
     differentiated = pairs.differentiated()
     found = _plan(*pairs.operands(), order, ground, blur, differentiated)
-    distances, blurs, plans, rows, columns = (x[0] for x in found)
+    distances, blurs, plans, ends, shares = (x[0] for x in found)
     if not differentiated:
         return pairs.result(distances)
 
     usable = distances.isfinite() & (distances > 0)
     unit = distances.where(usable, 1)
-    moves = torch.stack(torch.broadcast_tensors(rows[:, :, None], columns[:, None]), -1)
-    costs = _live_costs(pairs, moves.where(plans[..., None] > 0, -1), unit, order, ground)
+    wide = pairs._replace(a=pairs.a.double(), b=pairs.b.double())
+    costs = _costs(displacements(wide, ends, shares) / unit[:, None, None], order, ground)
     sharpness = (unit[:, None] / blurs).pow(order).clamp(max=_SHARPEST).where(usable[:, None], 0)
     change = (costs.detach() - costs) * sharpness[..., None]
     # At the solution these steps change no value, but each makes one more derivative exact.
@@ -80,11 +81,7 @@ def entropic_wasserstein_of(
     return pairs.result(distances, total.where(usable, 1).pow(1 / order) * unit)
 
 
-def _live_costs(pairs: Pairs, moves: Tensor, unit: Tensor, order: float, ground: float) -> Tensor:
-    """The costs of `(pairs, rows, columns, 2)` moves, in float64."""
-    pairs = pairs._replace(a=pairs.a.double(), b=pairs.b.double())
-    gaps = displacements(pairs, moves.flatten(1, 2)).unflatten(2, moves.shape[1:3])
-    gaps = gaps / unit[:, None, None]
+def _costs(gaps: Tensor, order: float, ground: float) -> Tensor:
     return (
         powers(gaps, order).sum(0) if order == ground else powers(norm(gaps, ground, (0,)), order)
     )
@@ -101,8 +98,8 @@ class _Transport(NamedTuple):
 def _compute(
     a: Array, b: Array, index: Array, order: float, ground: float, blur: float, with_plans: bool
 ) -> list[Array]:
-    batch = index.shape[:2]
-    a, b, index = on_host(a, b, index, most_bars=_MOST_BARS, remedy="wasserstein")
+    batch, operands = index.shape[:2], (a, b, index)
+    a, b, index = on_host(*operands, most_bars=_MOST_BARS, remedy="wasserstein")
 
     def job(start: int, end: int, stop: Array) -> list[_Transport]:
         each = (
@@ -118,11 +115,14 @@ def _compute(
     n, m = np.max([(2, 2), *(x.plan.shape for x in found)], axis=0)
     distances, plans = np.empty(len(found)), np.zeros((len(found), n, m))
     blurs = np.full((len(found), n), math.inf)
-    rows, columns = np.full((len(found), n), -1), np.full((len(found), m), -1)
+    moves = np.full((*plans.shape, 2), -1, np.int64)
     for k, x in enumerate(found):
         n, m = x.plan.shape
-        distances[k], blurs[k, :n], plans[k, :n, :m], rows[k, :n], columns[k, :m] = x
-    return [x.reshape(*batch, *x.shape[1:]) for x in (distances, blurs, plans, rows, columns)]
+        distances[k], blurs[k, :n], plans[k, :n, :m] = x.distance, x.blurs, x.plan
+        for side, bars in enumerate((x.rows[:, None], x.columns)):
+            moves[k, :n, :m, side] = np.where(x.plan > 0, bars, -1)
+    *values, moves = (x.reshape(*batch, *x.shape[1:]) for x in (distances, blurs, plans, moves))
+    return [*values, *ends_of_moves(*operands, moves)]
 
 
 def _transport(
@@ -194,7 +194,7 @@ def _describe(
     torch._check(n > 1)  # inductor must know this to lay out a matrix product
     torch._check(m > 1)
     values = [a.new_empty((*batch, *shape), dtype=torch.float64) for shape in ((), (n,), (n, m))]
-    return [*values, index.new_empty((*batch, n)), index.new_empty((*batch, m))]
+    return [*values, *describe_ends(a, index, n, m)]
 
 
 _plan = host_operator(

@@ -4,15 +4,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from difftopo._runtime.arguments import number
-from difftopo._runtime.jit import Array, kernel
+from difftopo._runtime.jit import Array
 from difftopo._runtime.operators import host_operator
 from difftopo._runtime.threads import map_chunks
 from difftopo.diagram import Diagram
 from difftopo.losses.assignment.optimal import match_pairs
+from difftopo.losses.distances.displacements import describe_ends, displacements, ends_of_moves
 from difftopo.losses.distances.norms import total_norm
 from difftopo.losses.distances.pairs import Pairs, broadcast, on_host
 
@@ -91,10 +91,8 @@ def wasserstein_of(pairs: Pairs, order: float = 1, ground: float = math.inf) -> 
     if not pairs.differentiated():
         return pairs.result(_match(*pairs.operands(), order, ground, "none")[0])
     keep = "longest" if order == math.inf else "all"
-    distances, ends, shares = _match_ends(*pairs.operands(), order, ground, keep)
-    values = torch.cat([pairs.a.new_zeros(1), pairs.a.flatten(), pairs.b.flatten()])
-    first, second = values.gather(0, ends.flatten()).view(ends.shape[1:]).unbind()
-    return pairs.result(distances[0], total_norm((first - second) * shares, order, ground))
+    distances, ends, shares = (x[0] for x in _match_ends(*pairs.operands(), order, ground, keep))
+    return pairs.result(distances, total_norm(displacements(pairs, ends, shares), order, ground))
 
 
 def bottleneck_of(pairs: Pairs, ground: float = math.inf) -> Tensor:
@@ -137,41 +135,14 @@ def _compute(
 def _compute_ends(
     a: Array, b: Array, index: Array, order: float, ground: float, keep: str
 ) -> list[Array]:
-    """The `displacements` of the best moves, each as a share of the difference of two values."""
     distances, moves = _compute(a, b, index, order, ground, keep)
-    batch, pairs, rows, _ = moves.shape
-    ends = np.zeros((batch, 2, 2, pairs, rows), np.int64)
-    shares = np.ones((batch, pairs, rows), a.dtype)
     moves[distances == math.inf] = -1  # some of these would have an infinite end
-    _fill_ends(a, b.shape[2], index, moves, ends, shares)
-    return [distances, ends, shares]
-
-
-@kernel
-def _fill_ends(a: Array, m: int, index: Array, moves: Array, ends: Array, shares: Array) -> None:
-    """Values are counted through a leading 0, which stands for all that is still, `a` and `b`."""
-    items, n = a.shape[1], a.shape[2]
-    for group in range(len(moves)):
-        births, deaths = ends[group, :, 0], ends[group, :, 1]
-        for k in range(moves.shape[1]):
-            item, other = index[group, k, 0], index[group, k, 1]
-            for row in range(moves.shape[2]):
-                i, j = moves[group, k, row, 0], moves[group, k, row, 1]
-                here, there = 1 + 2 * (item * n + i), 1 + 2 * (items * n + other * m + j)
-                if i >= 0 and j >= 0:
-                    births[0, k, row], births[1, k, row] = here, there
-                    if a[group, item, i, 1] < math.inf:
-                        deaths[0, k, row], deaths[1, k, row] = here + 1, there + 1
-                elif i >= 0 or j >= 0:  # to the diagonal, where each end moves by half the bar
-                    birth, shares[group, k, row] = here if i >= 0 else there, 0.5
-                    births[0, k, row] = deaths[0, k, row] = birth + 1
-                    births[1, k, row] = deaths[1, k, row] = birth
+    return [distances, *ends_of_moves(a, b, index, moves)]
 
 
 def _describe_ends(a: Tensor, b: Tensor, index: Tensor, *options: Any) -> list[Tensor]:
     distances, moves = _describe(a, b, index, *options)
-    batch, pairs, rows, _ = moves.shape
-    return [distances, moves.new_empty(batch, 2, 2, pairs, rows), a.new_empty(batch, pairs, rows)]
+    return [distances, *describe_ends(a, index, moves.shape[2])]
 
 
 def _describe(

@@ -4,26 +4,6 @@ import torch
 from torch import Tensor
 
 from difftopo.losses.assignment.optimal import AS_GOOD_AS_INFINITE
-from difftopo.losses.distances.pairs import Pairs, without_infinity
-
-
-def displacements(pairs: Pairs, moves: Tensor) -> Tensor:
-    """`(2, pairs, moves)`: the change of birth and of death along `(pairs, moves, 2)` moves."""
-    a, b, items = pairs[:3]
-    # One flat table, which starts with the diagonal as the bar (0, 0).
-    table = without_infinity(torch.cat([a.new_zeros(2), a.flatten(), b.flatten()]))
-    starts = torch.stack(
-        [items[:, 0] * a.shape[1], items[:, 1] * b.shape[1] + a.shape[0] * a.shape[1]]
-    )
-    places = moves.movedim(-1, 0).contiguous()
-    is_bar = places >= 0
-    births = (places + (starts[..., None] + 1)) * is_bar * 2
-    ends = torch.stack([births, births + 1], 1)
-    first, second = table.gather(0, ends.flatten()).view(ends.shape).unbind()
-    gaps = first - second
-    # A move to the diagonal has left the whole bar; each of its ends moves by half.
-    birth, death = gaps.unbind()
-    return gaps.where(is_bar.all(0), (death - birth) / 2)
 
 
 def total_norm(gaps: Tensor, order: float, ground: float) -> Tensor:
