@@ -130,11 +130,10 @@ def test_sliced_distances_off_the_cpu_handle_empty_endless_and_faulty_diagrams(d
 
 @pytest.mark.parametrize("superlevel", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_sliced_distances_are_the_same_with_and_without_a_gradient(superlevel, dtype):
+def test_sliced_distances_and_maxima_are_the_same_with_and_without_a_gradient(superlevel, dtype):
     generator = torch.Generator().manual_seed(0)
-    ends = torch.rand(2, 2, 3, 9, 2, generator=generator, dtype=dtype).sort(descending=superlevel)[
-        0
-    ]
+    ends = torch.rand(2, 2, 3, 9, 2, generator=generator, dtype=dtype)
+    ends = ends.sort(descending=superlevel).values
     mask = torch.rand(2, 2, 3, 9, generator=generator) < 0.7
 
     def distances(ends):
@@ -142,6 +141,6 @@ def test_sliced_distances_are_the_same_with_and_without_a_gradient(superlevel, d
             dt.Diagram(*x.unbind(-1), m, superlevel=superlevel)
             for x, m in zip(ends, mask, strict=True)
         )
-        return dt.sliced_wasserstein(a, b, 23)
+        return dt.sliced_wasserstein(a, b, 23), dt.max_persistence(a)
 
     torch.testing.assert_close(distances(ends), distances(ends.clone().requires_grad_()))

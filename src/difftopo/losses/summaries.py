@@ -80,8 +80,7 @@ def finite_lifetimes(diagram: Diagram) -> Tensor:
 
     Every loss starts here: masking after anything nonlinear would leave NaN in the gradient.
     """
-    if (found := _lifetimes_on_host(diagram)) is not None:
-        return torch.from_numpy(found)
+    check_diagram(diagram, "diagram")
     birth, death = widened(diagram.birth), widened(diagram.death)
     lifetimes = birth - death if diagram.superlevel else death - birth
     dies = death > -math.inf if diagram.superlevel else death < math.inf
