@@ -228,7 +228,8 @@ def kernel_rows(name: str, diagrams: Diagrams) -> Iterator[Row]:
         f"sliced kernel: {name}",
         lambda: dt.vectors.sliced_wasserstein_kernel(batch, bandwidth=10),
         {"gudhi": lambda: SlicedWassersteinKernel(50, 10).fit_transform(diagrams)},
-        same_but_for_a_line,
+        # The kernel's values are all near 1, and would pass almost whatever the distances.
+        lambda ours, theirs: same_but_for_a_line(ours.log(), np.log(theirs)),
     )
 
 

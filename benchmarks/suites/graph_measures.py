@@ -152,11 +152,12 @@ def distance_rows() -> Iterator[Row]:
     )
     for name, share in (("sparse", 0.02), ("dense", 1)):
         lengths = np.where(rng.random((300, 300)) < share, rng.random((300, 300)), np.inf)
+        listed = sparse.csr_array(np.where(lengths < np.inf, lengths, 0))
         yield Row(
             f"directed distances, {name}, 300 nodes",
             lambda lengths=lengths: dt.directed_distances(lengths),
             {
-                f"scipy's {way.__name__}": lambda x=lengths, way=way: way(x)
+                f"scipy's {way.__name__}": lambda x=listed, way=way: way(x)
                 for way in (sparse.csgraph.dijkstra, sparse.csgraph.floyd_warshall)
             },
             close,

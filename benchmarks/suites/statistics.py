@@ -81,7 +81,10 @@ def linear_rows() -> Iterator[Row]:
     yield Row(
         "strongest correlation to lag 50, 32 × 10,000",
         lambda: signals.strongest_correlation(MANY[:32], 50).correlation,
-        {"scipy": lambda: strongest_by_scipy(MANY[:32], 50)},
+        {
+            "scipy": lambda: strongest_by_scipy(MANY[:32], 50),
+            "NumPy": lambda: strongest_by_numpy(MANY[:32], 50),
+        },
         close,
     )
     bands = [(4, 8), (8, 13), (13, 30)]
@@ -121,6 +124,13 @@ def strongest_by_scipy(x: np.ndarray, lag: int) -> np.ndarray:
     return found / x.shape[1]
 
 
+def strongest_by_numpy(x: np.ndarray, lag: int) -> np.ndarray:
+    scores, samples = stats.zscore(x, axis=1), x.shape[1]
+    later = np.stack([scores[:, : samples - k] @ scores[:, k:].T for k in range(lag + 1)])
+    sums = np.concatenate([later, later.mT])
+    return np.take_along_axis(sums, abs(sums).argmax(0)[None], 0)[0] / samples
+
+
 def symbol_rows() -> Iterator[Row]:
     counts = rng.poisson(3, size=(1000, 720)).astype(float)
     yield Row(
@@ -140,6 +150,7 @@ def symbol_rows() -> Iterator[Row]:
         "8 quantile symbols, 10⁶ samples",
         lambda: signals.quantile_symbols(LONG, 8),
         {
+            "NumPy": lambda: np.quantile(LONG, np.arange(1, 8) / 8).searchsorted(LONG),
             "pandas": lambda: pd.qcut(LONG, 8, labels=False),
             "scikit-learn": lambda: cutter.fit_transform(LONG[:, None])[:, 0],
         },
