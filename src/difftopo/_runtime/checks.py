@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from difftopo._runtime.jit import Array
-from difftopo._runtime.operators import host_operator
+from difftopo._runtime.operators import host_operator, is_plain
 
 
 def require(conditions: dict[str, Tensor]) -> Tensor:
@@ -14,7 +14,10 @@ def require(conditions: dict[str, Tensor]) -> Tensor:
     The conditions share one shape, and the result is all true in that shape. Build the answer
     from it, or a compiler will drop the check as dead code.
     """
-    stacked = torch.stack(list(conditions.values()))
+    tensors = list(conditions.values())
+    if is_plain(*tensors) and all(x.numpy().all() for x in tensors):
+        return tensors[0]
+    stacked = torch.stack(tensors)
     held = stacked.flatten(1).all(1) if stacked.ndim > 1 else stacked
     (passed,) = _require(held[None], "\n".join(conditions))
     return passed[0].expand(stacked.shape[1:])

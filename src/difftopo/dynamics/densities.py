@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from difftopo._runtime.arguments import (
     TensorLike,
+    as_dtype,
     as_floats,
     check_limit,
     result_dtype,
@@ -134,11 +135,11 @@ def density_diagrams(density: TensorLike, ndim: int | None = None) -> tuple[Diag
     values, axes = widened(given), tuple(range(-ndim, 0))
     peak = values.amax(axes, keepdim=True)
     conditions = {
-        "density contains NaN or infinite values": peak.isfinite(),
+        "density contains NaN or infinite values": peak < math.inf,
         "density has negative values": values.amin(axes, keepdim=True) >= 0,
         "density is 0 everywhere on the grid": peak > 0,
     }
-    scaled = (values / peak * require(conditions)).to(result_dtype(given))
+    scaled = as_dtype(values / (peak * require(conditions)), result_dtype(given))
     peaks, *others = superlevel(scaled, ndim)
     return (replace(peaks, death=peaks.death.clamp(min=0)), *others)
 
