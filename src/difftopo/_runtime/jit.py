@@ -27,7 +27,7 @@ def kernel(function: Function) -> Function:
         whole = numba.njit(function, cache=True, nogil=True, **_OPTIONS)
         # numba looks only at the kernel's own file, and would run old callees after an upgrade.
         whole._cache._cache_file._source_stamp = sources_digest(function.__module__)
-    except (RuntimeError, OSError):  # no folder is writable, or the source is not in a file
+    except (RuntimeError, OSError, AttributeError):  # no folder is writable, or there is no source
         whole = numba.njit(function, nogil=True, **_OPTIONS)
     part: Any = _part(function)  # what other kernels get when they call this one
     whole.get_call_template, whole.get_overload = part.get_call_template, part.get_overload

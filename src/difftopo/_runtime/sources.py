@@ -4,8 +4,8 @@ import hashlib
 import re
 import sys
 from functools import cache
-from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 
 @cache
@@ -20,8 +20,8 @@ def sources_digest(module: str) -> bytes:
 @cache
 def _read(name: str) -> tuple[bytes, set[str]]:
     """The hash of one module's text, and the modules of its package that it imports."""
-    module, package = sys.modules[name], name.partition(".")[0] + "."
-    source = Path(module.__file__ or "").read_bytes()
+    module: Any = sys.modules[name]
+    source, package = module.__loader__.get_data(module.__file__), name.partition(".")[0] + "."
     imported = set(re.findall(r"\nfrom (\S+) import", source.decode()))
     imported |= {x.__name__ for x in vars(module).values() if isinstance(x, ModuleType)}
     # A package only gathers names, and may be part of the way through its own imports.

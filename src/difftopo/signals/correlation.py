@@ -133,7 +133,7 @@ def all_pairs_of(x: TensorLike, samples: int, purpose: str) -> Tensor:
     series = many_series(x, samples, purpose)
     n, length = series.shape[-2:]
     size = math.prod(series.shape[:-1]) * n * max(4, series.element_size())
-    if 2 * size > _MEMORY:  # a working copy is needed too
+    if series.is_cpu and 2 * size > _MEMORY:  # a working copy is needed too
         raise ValueError(
             f"x has {n:,} series of {length:,} samples, whose pairs would take {size / 1e9:,.0f} "
             "GB, over half of this machine's memory" + transpose_hint(series, "x")
