@@ -17,6 +17,10 @@ from difftopo.persistence.networks.graph import Graph
 from difftopo.persistence.networks.tally import picked
 
 _ROW_SUM_TOLERANCE = 1e-5
+# A chain stops at each move with this probability. Rounding hides it beside any real way out. In
+# a closed class it makes the chance of missing a state proportional to the time taken to reach it.
+STOP = 1e-280
+ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,31 +1,14 @@
 """Hitting probabilities, the distance made from them, and the long-run distribution."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import check_limit, fraction, result_dtype
-from difftopo._runtime.operators import is_plain
+from difftopo._runtime.arguments import check_limit, fraction
 from difftopo.dynamics.markov.censoring import arrivals
-from difftopo.dynamics.markov.chain import (
-    BoxChain,
-    Chain,
-    is_stochastic,
-    moves,
-    surprise,
-    without_diagonal,
-)
-from difftopo.dynamics.markov.visits import DENSE_SHARE, dense_visits, sparse_visits
-from difftopo.persistence.networks.edge_lists import as_square
-from difftopo.persistence.networks.graph import Graph
+from difftopo.dynamics.markov.chain import ROUNDING, STOP, Chain, moves, surprise, without_diagonal
+from difftopo.dynamics.markov.stationary import stationary_on_host
 
-_MOST_STATES, _MOST_SPARSE_STATES = 5000, 20_000
-# The chain stops at each move with this probability. Rounding hides it beside any real way out. In
-# a closed class it makes the chance of missing a state proportional to the time taken to reach it.
-_STOP = 1e-280
-_ROUNDING = 1e-14
+_MOST_STATES = 5000
 
 
 def hitting_probabilities(
@@ -87,7 +70,7 @@ def hitting_distance(chain: Chain, *, beta: float = 0.5, teleport: float = 0) ->
     departures = _departures(rows, missed)
     halves = surprise(_sure(_before_return(reached, missed, departures))) / 2
     if beta > 0.5:
-        within_class = _ratio(_STOP, departures) * _recurrent(reached)
+        within_class = _ratio(STOP, departures) * _recurrent(reached)
         halves = halves + (beta - 0.5) * surprise(within_class)[..., None]
     return without_diagonal(halves + halves.mT).to(dtype)
 
@@ -110,53 +93,13 @@ def stationary_distribution(chain: Chain, *, teleport: float = 0) -> Tensor:
         tensor([0.4000, 0.4000, 0.2000], dtype=torch.float64)
     """
     teleport = fraction(teleport, "teleport")
-    if (shares := _stationary_on_host(chain, teleport)) is not None:
+    if (shares := stationary_on_host(chain, teleport)) is not None:
         return shares
     rows, start, dtype = _with_stops(chain, teleport)
     reached, missed = arrivals(rows)
     # Where the chain is when it is stopped: at a transient state only if that leaks slower still.
-    shares = (start[..., None] * reached).sum(-2) * _ratio(_STOP, _departures(rows, missed))
-    return shares.where(_recurrent(reached) | (shares > _ROUNDING), 0).to(dtype)
-
-
-def _stationary_on_host(chain: Chain, teleport: float) -> Tensor | None:
-    """The same from one elimination, and not from the arrivals at every state, if that will do."""
-    from scipy.sparse import coo_array, csgraph
-
-    given = chain.graph if isinstance(chain, BoxChain) else chain
-    weights = given.weights if isinstance(given, Graph) else as_square(given, "chain")
-    escapes = [chain.escape] if isinstance(chain, BoxChain) else []
-    if weights.ndim != (1 if isinstance(given, Graph) else 2) or not is_plain(weights, *escapes):
-        return None
-    n = len(given.labels if isinstance(given, Graph) else weights)
-    check_limit("chain", n, "states", most=_MOST_SPARSE_STATES, remedy="lower bins")
-    matrix: Any
-    if (
-        weights.ndim == 2
-        and weights.count_nonzero() > DENSE_SHARE * n * n
-        and is_stochastic(weights)
-    ):
-        matrix, escape, real = weights.double().numpy(force=True), np.zeros(n), np.ones(n)
-        rates = matrix * ((1 - teleport) / matrix.sum(1, keepdims=True))
-    else:
-        graph, escaping, _ = moves(chain)
-        edges, escape = graph.edges.numpy(), escaping.numpy(force=True)
-        used, real = (graph.weights > 0).numpy(), (graph.labels >= 0).numpy()
-        matrix = coo_array((graph.weights.numpy(force=True)[used], edges[used].T), (n, n))
-        rates = matrix * (1 - teleport)
-
-    # A jump starts the chain afresh, so the visits from one jump to the next are in proportion.
-    stops = teleport + (1 - teleport) * escape + _STOP
-    solve = dense_visits if isinstance(matrix, np.ndarray) else sparse_visits
-    shares = solve(rates, stops, real / max(1, real.sum())) * (teleport or _STOP)
-    if teleport:
-        shares /= shares.sum() or 1
-    elif (shares <= _ROUNDING).any():
-        _, classes = csgraph.connected_components(matrix > 0, connection="strong")
-        sources, targets = (classes[ends] for ends in matrix.nonzero())
-        transient = np.isin(classes, sources[sources != targets])
-        shares[transient & (shares <= _ROUNDING)] = 0
-    return torch.from_numpy(shares).to(result_dtype(weights))
+    shares = (start[..., None] * reached).sum(-2) * _ratio(STOP, _departures(rows, missed))
+    return shares.where(_recurrent(reached) | (shares > ROUNDING), 0).to(dtype)
 
 
 def _with_stops(
@@ -178,7 +121,7 @@ def _with_stops(
     if teleport:
         jumps = (teleport + (1 - teleport) * escape) * real
         matrix, escape = (1 - teleport) * matrix + jumps[..., None] * start[..., None, :], 1 - real
-    stops = 1 - discount + discount * escape + _STOP
+    stops = 1 - discount + discount * escape + STOP
     return torch.cat([discount * matrix, stops[..., None]], -1), start, dtype
 
 
@@ -205,4 +148,4 @@ def _recurrent(reached: Tensor) -> Tensor:
 
 def _sure(probabilities: Tensor) -> Tensor:
     """Exactly 1 where it is so to rounding, or the lengths of sure events would leave tiny bars."""
-    return probabilities + (1 - probabilities.detach()).where(probabilities > 1 - _ROUNDING, 0)
+    return probabilities + (1 - probabilities.detach()).where(probabilities > 1 - ROUNDING, 0)

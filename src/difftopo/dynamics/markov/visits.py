@@ -162,14 +162,14 @@ def _pass_on(
         targets[at], row[at] = targets[size], row[size]
         leaving[i] += inward * (stopping / leaving[k])
         seen[i] = True
-        for at in range(size):
-            row[at] += inward * shares[targets[at]]
-            seen[targets[at]] = True
+        for s in range(size):
+            row[s] += inward * shares[targets[s]]
+            seen[targets[s]] = True
         for j in neighbours:
             targets[size], row[size] = j, inward * shares[j]
             size += np.uint64(not seen[j])
-        for at in range(size):
-            seen[targets[at]] = False
+        for s in range(size):
+            seen[targets[s]] = False
         seen[i], spans[i, 1] = False, spans[i, 0] + np.int64(size)
     for j in neighbours:
         shares[j] = 0
