@@ -1,6 +1,7 @@
 import math
 import pickle
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pandas
@@ -13,6 +14,7 @@ import difftopo as dt
 from difftopo.dynamics import (
     basins,
     box_chain,
+    compiled,
     hitting_distance,
     hitting_probabilities,
     stationary_distribution,
@@ -270,6 +272,21 @@ def test_a_map_is_wrapped_at_every_move():
     options = {"duration": 1, "bins": 10, "per_box": 4, "discrete": True, "periodic": True}
     chain = box_chain(lambda k, y: y**2 + 19 / 16, [0], [1], **options)
     assert basins(chain).attractors.tolist() == [-1, -1, 0] + [-1] * 7
+
+
+def test_a_map_that_ignores_whole_turns_makes_several_moves_at_once():
+    """Golden rotations, with a pull to 1/4 of the second axis from either side."""
+
+    def turning(k, y):
+        return torch.stack(
+            [y[..., 0] + 0.618, y[..., 1] + 1 + (math.tau * y[..., 1]).cos() / 9], -1
+        )
+
+    options = {"duration": 1, "bins": 6, "per_box": 4, "discrete": True, "periodic": True}
+    with mock.patch.object(compiled, "solve", wraps=compiled.solve) as solve:
+        chain = box_chain(turning, [0, 0], [1, 1], **options)
+    assert solve.call_count < 64  # of at least 128 moves
+    assert basins(chain).attractors.tolist() == [-1] * 6 + [0] * 6 + [-1] * 24
 
 
 def test_graphs_are_random_walks():

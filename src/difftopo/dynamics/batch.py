@@ -32,6 +32,7 @@ _TYPICAL_STEPS = 1000
 _SLACK = 30  # tolerances: the most that one step's error can be blamed for
 _UNINTERRUPTED = 0.02  # seconds of a first try, which is deaf to Ctrl-C and may be wasted
 _WORTH_BUNDLING = 30_000  # steps of a batch; fewer take less time than compiling for bundles
+_ONCE_COMPILED = 30  # times fewer steps are then enough
 
 
 @dataclass(frozen=True)
@@ -157,8 +158,10 @@ class Batch:
 
     def _bundles_pay(self, count: int) -> bool:
         plain = self.stepping.iterated and not self.exponents
-        large = 2 * count >= LANES and count * len(self.stops) >= _WORTH_BUNDLING
-        return plain and large and self.program.suits_bundles
+        if not plain or 2 * count < LANES:
+            return False
+        fewest = _WORTH_BUNDLING / (_ONCE_COMPILED if self.program.has_bundled else 1)
+        return count * len(self.stops) >= fewest and self.program.suits_bundles
 
     def _bundles(self, starts: Array, values: Array, streams: Array) -> Bundles:
         shared = (

@@ -37,6 +37,7 @@ _FARTHEST_FLOW, _FARTHEST_MAP = 10, 1e100
 _EDGE = 1e-5  # of the grid: an attractor on its edge may be this far out, by the solver's error
 _LONGEST_LEG = 16  # moves of a long trajectory in one call of the simulator
 _MAP_STEPS = 8  # the same for a map, each of whose steps may shift digits out
+_MOST_TURNS = 1000  # round a periodic axis before a map is wrapped, so that few digits are lost
 
 # Takes `(samples, ..., d)` places in bins and the flight's number, and gives their next places.
 Flight = Callable[[Tensor, int], Tensor]
@@ -150,28 +151,48 @@ def _leg(simulator: Simulator, problem: Problem, chain: BoxChain, farthest: floa
     origin, end = (x.double().numpy(force=True) for x in (chain.low, chain.high))
     width, is_map = (end - origin) / bins, stepping.kind == "discrete"
     longest = max(1, _MAP_STEPS // int(duration)) if is_map else _LONGEST_LEG
-    if simulator.prepare(problem)[1].reads_time:
+    if forced := simulator.prepare(problem)[1].reads_time:
         stepping = stepping.forced(problem.times)
     limits = {"max_step": stepping.max_step, "max_steps": _LONGEST_LEG * stepping.max_steps}
     simulator = simulator.with_options(on_failure="nan", **limits)
 
     @torch.no_grad()
-    def leg(places: Array, items: Array, done: int, wanted: int) -> Array:
-        moves = min(wanted, longest, max(1, done))  # a runaway is dropped before it gets costly
+    def fly(places: Array, items: Array, done: int, moves: int) -> Array:
         y0 = torch.from_numpy(origin + places * width).to(chain.low.device)
         params = {name: x[items] for name, x in problem.params.items()}
         states = simulator(y0, duration * np.arange(done, done + moves + 1), params=params)
-        with np.errstate(over="ignore", invalid="ignore"):
-            ends = (states[:, 1:].numpy(force=True) - origin) / width
-            wrapped = ((ends // bins != 0) & chain.periodic).any((0, 2))
-            ends = np.where(chain.periodic, ends % bins, ends)
-        if is_map and wrapped.any():  # its formula may hold only inside the grid
-            ends = ends[:, : wrapped.argmax() + 1]
+        return (states[:, 1:].numpy(force=True) - origin) / width
+
+    # A map's formula may hold only inside the grid, and must then be wrapped at every move.
+    wraps = is_map and any(chain.periodic)
+    turns = _MOST_TURNS if wraps and not forced and _ignores_turns(fly, chain) else 0
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def leg(places: Array, items: Array, done: int, wanted: int) -> Array:
+        moves = min(wanted, longest, max(1, done))  # a runaway is dropped before it gets costly
+        ends = fly(places, items, done, moves)
+        laps = np.where(chain.periodic, np.floor(ends / bins), 0)
+        ends -= bins * laps
+        if wraps and (beyond := (np.abs(laps) > turns).any((0, 2))).any():
+            ends = ends[:, : beyond.argmax() + 1]
         near = (np.abs(ends / bins - 0.5) <= 0.5 + farthest + _EDGE).all(-1)
         ends[~np.logical_and.accumulate(near, 1)] = np.nan
         return ends
 
     return leg
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _ignores_turns(fly: Leg, chain: BoxChain) -> bool:
+    """Whether whole turns round the periodic axes change no move, at random places of each item."""
+    random, bins = np.random.default_rng(0), chain.bins
+    items = np.arange(max(256, 16 * math.prod(chain.escape.shape[:-1])))
+    places = bins * random.random((len(items), len(chain.periodic)))
+    turns = np.round(_MOST_TURNS ** random.random(places.shape)) * chain.periodic
+    turned = places + bins * turns * random.choice([-1, 1], places.shape)
+    items %= math.prod(chain.escape.shape[:-1])
+    misses = (fly(turned, items, 0, 1) - fly(places, items, 0, 1)) / bins
+    return bool((np.abs(misses - np.round(misses) * chain.periodic) < 1e-9).all())
 
 
 def _corners(low: TensorLike, high: TensorLike) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from difftopo.dynamics.tracing.tracer import Tracer
 _AGREEMENT = 1e-3  # torch may have computed any part in float32, and cancelled some digits
 _CHANGES = "does something different each time that it is called"
 _CALL = ctypes.CFUNCTYPE(None, *[ctypes.c_double] * 2, *[ctypes.c_void_p] * 4)
+_BUNDLED: WeakSet[Formula] = WeakSet()  # the keys in the cache of `_compile_bundled`
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ class Program:
     def bundled(self) -> MachineCode:
         """`field` and `pullback` for a bundle of trajectories."""
         return _compile_bundled(self.formula)
+
+    @property
+    def has_bundled(self) -> bool:
+        """Whether `bundled` would cost no compilation."""
+        return self.formula in _BUNDLED
 
     def with_constants(self, values: Array) -> Array:
         """Complete each row of parameters and captured tensors."""
@@ -97,6 +104,7 @@ def _compile(formula: Formula, method: str | None) -> MachineCode:
 @lru_cache(maxsize=64)
 def _compile_bundled(formula: Formula) -> MachineCode:
     functions = derive(formula, None)
+    _BUNDLED.add(formula)
     return MachineCode({name: functions[name] for name in ("field", "pullback")}, bundled=True)
 
 
