@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -211,6 +212,19 @@ def test_a_random_feature_resumes_unless_it_has_changed(tmp_path):
             sweep(*change)
 
 
+def test_a_feature_with_rare_events_resumes(tmp_path):
+    calls = itertools.count()
+
+    def feature(y):
+        """The second value is 1 in the first sweep, and then not until the tenth."""
+        call = next(calls)
+        return [call, call % 9 == 0]
+
+    for _ in range(2):
+        found = dt.sweep(decay, [1], [0, 1], feature, grid={"k": [1]}, checkpoint=tmp_path)
+    assert found.values.tolist() == [[0, 1]]
+
+
 def test_a_failed_first_try_names_its_point_and_leaves_the_folder_free(tmp_path):
     options = {"grid": {"k": [2, 3], "drive": [1, -9]}, "checkpoint": tmp_path}
     with pytest.raises(ValueError, match=r"at \{'k': 2.0, 'drive': -9.0\}"):
@@ -229,8 +243,9 @@ def test_a_slice_is_the_sweep_of_its_part_of_the_grid():
         (whole[0], sweep(lambda y: y[:, 0], {"drive": [4, 8]}, k=1)),
     ]:
         torch.testing.assert_close(vars(part), vars(expected), equal_nan=True)
-    with pytest.raises(TypeError, match="integers, slices"):
-        whole[[0, 1]]
+    for index in [0, 1], True:
+        with pytest.raises(TypeError, match="integers, slices"):
+            whole[index]
 
 
 def test_every_point_sees_the_same_noise_whatever_the_chunks(tmp_path):

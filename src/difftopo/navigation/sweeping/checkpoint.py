@@ -15,7 +15,7 @@ from difftopo._runtime.jit import Array
 
 _FORMAT = 1
 _RECHECKED, _RTOL = 32, 1e-5
-_TRIES, _DEVIATIONS = 6, 4  # for a feature that is random
+_FEWEST_TRIES, _MOST_TRIES, _DEVIATIONS = 6, 48, 4  # for a feature that is random
 
 
 class Chunk(NamedTuple):
@@ -104,14 +104,19 @@ def _reproduces(chunks: dict[int, Chunk], verify: Callable[[Array, Array], Chunk
     ]
     values = np.array([x.values[(~x.failed[:at]).sum()] for x, at in stored if not x.failed[at]])
     failed, tries = [x.failed[at] for x, at in stored], []
-    for _ in range(_TRIES):
+    for _ in range(_MOST_TRIES):
         fresh = verify(numbers[owners], offsets)
         if fresh.failed.tolist() != failed or fresh.values.shape != values.shape:
             return False
         if np.allclose(values, fresh.values, rtol=_RTOL, atol=0, equal_nan=True):
             return True
         tries.append(fresh.values)
-    return _within_scatter(values, np.array(tries))
+        if len(tries) >= _FEWEST_TRIES:  # a rare event may take more to show that it is random
+            if all(np.array_equal(x, tries[0], equal_nan=True) for x in tries):
+                return False
+            if _within_scatter(values, np.array(tries)):
+                return True
+    return False
 
 
 def _within_scatter(values: Array, tries: Array) -> bool:
@@ -120,7 +125,7 @@ def _within_scatter(values: Array, tries: Array) -> bool:
     misses = np.square(values - tries.mean(0)).sum(0)
     scatter = tries.var(0, ddof=1).sum(0)
     allowed = _DEVIATIONS**2 * scatter + np.square(_RTOL * values).sum(0)
-    return bool(np.ptp(tries, axis=0).any() and (misses <= allowed).all())
+    return bool((misses <= allowed).all())
 
 
 def _read(path: Path) -> Chunk:

@@ -39,7 +39,8 @@ class Sweep:
     def __getitem__(self, index: Any) -> "Sweep":
         """Index `values` by integers and slices. An integer drops its parameter from the grid."""
         parts = list(index) if isinstance(index, tuple) else [index]
-        if not all(isinstance(x, Integral | slice | EllipsisType) for x in parts):
+        allowed = Integral | slice | EllipsisType
+        if not all(isinstance(x, allowed) and not isinstance(x, bool) for x in parts):
             raise TypeError(f"a Sweep takes integers, slices and ... as its index, got {index!r}")
         values, at = self.values[*parts], parts.index(...) if ... in parts else len(parts)
         parts[at : at + 1] = [slice(None)] * (self.values.ndim - len(parts) + (at < len(parts)))
