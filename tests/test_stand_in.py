@@ -62,9 +62,9 @@ def test_a_fault_planted_in_the_library_is_caught(monkeypatch):
         return torch.zeros(*shape, dtype=self.dtype)
 
     monkeypatch.setattr(torch.Tensor, "new_zeros", without_device)
-    check_on(torch.device("cpu"), CALLS["sublevel"])
+    check_on(torch.device("cpu"), CALLS["pairwise_distances"])
     with stand_in(), pytest.raises(RuntimeError, match="both the CPU and the stand-in"):
-        check_on(DEVICE, CALLS["sublevel"])
+        check_on(DEVICE, CALLS["pairwise_distances"])
 
 
 def test_a_visit_for_each_item_is_seen():

@@ -83,7 +83,7 @@ class Recorder(TorchDispatchMode):
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_every_operator_passes_opcheck(place):
     with Recorder() as recorder:
-        for call in CALLS.values():
+        for call in [*CALLS.values(), all_calls()["graphs.transition_network"]]:
             first, *others = (x.to(place) for x in call.inputs())
             call.run(first, *others)
             call.run(first.clone().requires_grad_(call.gradient), *others)

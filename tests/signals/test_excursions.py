@@ -1,5 +1,4 @@
 import math
-import pickle
 
 import excursion_families
 import numpy as np
@@ -118,12 +117,6 @@ def test_swings_of_volatility_and_days_off_are_not_jumps():
     steps = np.random.default_rng(5).normal(size=(20, 2000))
     for x in np.exp(0.3 * steps.cumsum(1)), (steps * (np.arange(2000) % 7 < 5)).cumsum(1):
         assert excursion_test(x).diffusive.double().mean() >= 0.95
-
-
-def test_the_result_unpacks_into_nine_and_pickles_whole():
-    found = excursion_test(WALKS)
-    assert len(found) == 9
-    assert torch.equal(pickle.loads(pickle.dumps(found)).evenness, found.evenness)
 
 
 @pytest.mark.slow

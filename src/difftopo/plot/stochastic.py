@@ -44,8 +44,7 @@ def excursions(result: Excursions, *, ax: Axes | None = None) -> Axes:
     ax.loglog(scales, law, color="0.4", label="diffusion")
     ax.loglog(scales, np.where(counts > 0, counts, np.nan), "o", label="counted")
     evidence = f"slope {result.slope:.2f}, K {result.ratio:.2f}, ρ {result.correlation:.2f}"
-    if result.evenness is not None:
-        evidence += f", evenness {result.evenness:.2f}"
+    evidence += f", evenness {result.evenness:.2f}"
     ax.set(xlabel="ε", ylabel="excursions", title=f"{result.verdict}\n{evidence}")
     ax.set_xticks(scales[::5], [f"{scale:.2g}" for scale in scales[::5]])
     ax.set_xticks([], minor=True)

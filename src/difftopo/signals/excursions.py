@@ -25,19 +25,7 @@ _LAGS, _BLOCK = 4, 64
 SLOPES, RATIOS, CORRELATION, EVENNESS = (-2.5, -1.5), (2 / 3, 1.5), 0.15, 0.7
 
 
-class _Unpacked(NamedTuple):
-    diffusive: Tensor
-    decided: Tensor
-    slope: Tensor
-    ratio: Tensor
-    correlation: Tensor
-    scales: Tensor
-    counts: Tensor
-    ratios: Tensor
-    expected: Tensor
-
-
-class Excursions(_Unpacked):
+class Excursions(NamedTuple):
     """The result of `excursion_test`.
 
     Attributes:
@@ -53,11 +41,19 @@ class Excursions(_Unpacked):
         expected: `(..., 16)`: the count of a sampled diffusion of the same quadratic variation.
         evenness: `(...)`: the root of the mean |product| of neighbouring steps over their mean
             square, in the median block of 64. A diffusion has √(2/π), about 0.8, and a path that
-            moves by jumps has less. It is not one of the tuple's nine items, so it is None in a
-            result that was rebuilt from those.
+            moves by jumps has less.
     """
 
-    evenness: Tensor | None = None
+    diffusive: Tensor
+    decided: Tensor
+    slope: Tensor
+    ratio: Tensor
+    correlation: Tensor
+    scales: Tensor
+    counts: Tensor
+    ratios: Tensor
+    expected: Tensor
+    evenness: Tensor
 
     @property
     def verdict(self) -> Any:
@@ -162,11 +158,9 @@ def excursion_test(x: TensorLike, *, observation_noise: bool = False) -> Excursi
         value.to(result_dtype(series))
         for value in (slope, ratio, correlation, scales, ratios, expected, evenness)
     )
-    found = Excursions(
-        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected
+    return Excursions(
+        diffusive, decided, slope, ratio, correlation, scales, counts, ratios, expected, evenness
     )
-    found.evenness = evenness
-    return found
 
 
 def _at_least(lifetimes: Tensor, scales: Tensor) -> Tensor:
