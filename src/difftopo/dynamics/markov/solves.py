@@ -27,7 +27,15 @@ class Factors:
         self._order = np.arange(system.shape[0]) if order is None else order
         ordered = system.tocsr()[self._order][:, self._order].tocsc()
         ordering = "MMD_AT_PLUS_A" if order is None else "NATURAL"
-        self._lu = splu(ordered, ordering, diag_pivot_thresh=0, options={"SymmetricMode": True})
+        # A chain's factors have few columns alike, so narrow panels waste less.
+        self._lu = splu(
+            ordered,
+            ordering,
+            diag_pivot_thresh=0,
+            relax=1,
+            panel_size=4,
+            options={"SymmetricMode": True},
+        )
         self.places = self._lu.perm_c[self._order.argsort()]
 
     def solve(self, b: Array, *, transposed: bool = False) -> Array:
