@@ -109,8 +109,8 @@ class PersLay(Vectorizer):
             if self.transform == "triangle":
                 # Times run from the earliest birth to the latest possible death.
                 start = (spread - birth if diagram.superlevel else birth) / (spread + longest)
-                since = own["times"] - start
-                values = torch.minimum(since, lifetime / (spread + longest) - since).relu()
+                height = lifetime / (2 * (spread + longest))
+                values = (height - (own["times"] - (start + height)).abs()).relu()
             else:
                 values = self._transformed(own, x, y)
             return values * self._weights(own, x, y, lifetime / longest)

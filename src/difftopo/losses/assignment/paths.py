@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from difftopo._runtime.jit import Array, inlined, kernel, leaf
+from difftopo._runtime.jit import Array, inlined, kernel
 from difftopo._runtime.threads import stopped
 from difftopo.losses.assignment.cost_rows import (
     CostRows,
@@ -89,7 +89,7 @@ def new_search(rows: Sites, columns: Sites, theirs: Side, metric: Metric) -> Sea
     return Search(frontier, table, queue, row_level, np.empty(m, np.int64), np.empty(m, np.float64))
 
 
-@leaf
+@inlined
 def place(
     search: Search,
     rows: Sites,
