@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import difftopo as dt
+from tests.oracles import random_tensor
 
 FILTRATIONS = {
     "rips": (lambda x: dt.rips(x, 2), (25, 3)),
@@ -19,19 +20,17 @@ each_filtration = pytest.mark.parametrize(
 )
 
 
-def noise(*shape):
-    return torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-
-
 @each_filtration
 @pytest.mark.parametrize("batch", [(), (1,), (2, 3), (0,)])
 @pytest.mark.parametrize("used", [slice(None), slice(-1, None), slice(0, 1)])
 def test_any_ends_give_the_gradient_of_the_gather(filtration, shape, batch, used):
     def loss(x):
         ends = [end for diagram in filtration(x) for end in (diagram.birth, diagram.death)]
-        return sum((end.nan_to_num(0, 0, 0) * noise(*end.shape)).sum() for end in ends[used])
+        return sum(
+            (end.nan_to_num(0, 0, 0) * random_tensor(*end.shape)).sum() for end in ends[used]
+        )
 
-    x = noise(*shape[::-1], *batch[::-1]).permute(*range(len(shape + batch))[::-1])
+    x = random_tensor(*shape[::-1], *batch[::-1]).permute(*range(len(shape + batch))[::-1])
     expected = torch.func.grad(loss)(x)
     loss(x.requires_grad_()).backward()
     torch.testing.assert_close(x.grad, expected)
@@ -39,7 +38,7 @@ def test_any_ends_give_the_gradient_of_the_gather(filtration, shape, batch, used
 
 @each_filtration
 def test_cells_changed_in_place_are_noticed(filtration, shape):
-    h0 = filtration(noise(*shape).requires_grad_())[0]
+    h0 = filtration(random_tensor(*shape).requires_grad_())[0]
     h0.death_cell.add_(10**6)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         dt.total_persistence(h0).backward()
@@ -49,7 +48,7 @@ def test_cells_changed_in_place_are_noticed(filtration, shape):
 def test_a_dropped_graph_is_freed_at_once(filtration, shape):
     gc.disable()
     try:
-        source = noise(*shape).requires_grad_() * 2
+        source = random_tensor(*shape).requires_grad_() * 2
         watched = [weakref.ref(x) for x in (source, filtration(source)[0].death)]
         del source
         assert [x() for x in watched] == [None, None]
@@ -71,7 +70,7 @@ def test_the_input_may_have_hooks_and_be_changed_in_place(filtration, shape, cre
         features.relu_()
         return squares(diagrams)
 
-    x = noise(2, *shape).requires_grad_()
+    x = random_tensor(2, *shape).requires_grad_()
     (expected,) = torch.autograd.grad(squares(filtration(x - 0.5)), x)
     (found,) = torch.autograd.grad(loss(x, 3), x, create_graph=create_graph)
     torch.testing.assert_close(found, 3 * expected)

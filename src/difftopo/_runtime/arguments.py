@@ -87,6 +87,12 @@ def padded_stack(tensors: Sequence[Tensor], value: float = 0) -> Tensor:
     return torch.stack([padded(x) for x in tensors])
 
 
+def broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether two shapes do."""
+    sizes = zip(first[::-1], second[::-1], strict=False)
+    return all(a == b or a == 1 or b == 1 for a, b in sizes)
+
+
 def widened(tensor: Tensor) -> Tensor:
     """The tensor in the precision that we compute in: float32 for the half types."""
     return tensor if tensor.dtype in _WIDE else tensor.float()

@@ -9,6 +9,7 @@ from torch import Tensor
 from difftopo._runtime.arguments import (
     Seed,
     TensorLike,
+    broadcasts,
     choice,
     finite_number,
     integer,
@@ -141,11 +142,10 @@ def _sorted(values: Tensor) -> Tensor:
 
 def _pair(a: TensorLike, b: TensorLike, *names: str) -> tuple[Tensor, Tensor, torch.dtype]:
     first, second = as_series(a, names[0]).detach(), as_series(b, names[1]).detach()
-    sizes = zip(first.shape[-3::-1], second.shape[-3::-1], strict=False)
     if (
         first.shape[-1] != second.shape[-1]
         or 0 in (first.shape[-2], second.shape[-2])
-        or any(x != y and 1 not in (x, y) for x, y in sizes)
+        or not broadcasts(first.shape[:-2], second.shape[:-2])
     ):
         raise ValueError(
             f"{names[0]} and {names[1]} must have samples, the same channels, and batch shapes "

@@ -9,6 +9,7 @@ from torch import Tensor
 from difftopo._runtime.arguments import (
     TensorLike,
     as_floats,
+    broadcasts,
     integer,
     number,
     result_dtype,
@@ -25,7 +26,6 @@ from difftopo.persistence.metrics import metric_order
 from difftopo.persistence.networks.edge_lists import as_square, ends_of, first_labels, merged
 from difftopo.persistence.networks.graph import Graph
 from difftopo.persistence.networks.tally import host_positions, picked, true_positions
-from difftopo.signals.series import broadcasts
 
 
 def nearest_neighbor_network(

@@ -76,7 +76,7 @@ class _Link(torch.autograd.Function):
             )
             return gradients[0], None, None, None
 
-        array = np.ascontiguousarray(source.numpy(force=True))
+        array = source.numpy(force=True)
         gradient = np.zeros(array.shape, array.dtype)
         for k in used if len(array) else []:
             values, cells = saved[k], saved[len(slopes) + k]

@@ -11,10 +11,10 @@ import numpy as np
 from difftopo._runtime.jit import Array, kernel, leaf
 from difftopo._runtime.threads import stopped
 from difftopo.persistence.flag.graph import Graph
-from difftopo.persistence.networks.paths import rise, sink
 from difftopo.persistence.reduction import Columns
 from difftopo.persistence.structures.arrays import with_room
 from difftopo.persistence.structures.bitsets import highest_bit
+from difftopo.persistence.structures.heap import rise, sink
 
 MOST_SETS = 63
 _FEWEST_STATES, _MOST_STATES = 2**12, 2**24  # of 80 bytes each

@@ -12,6 +12,7 @@ from difftopo._runtime.arguments import (
     TensorLike,
     as_dtype,
     as_floats,
+    broadcasts,
     integer,
     result_dtype,
     widened,
@@ -144,11 +145,6 @@ def as_pair(
     return first.to(device, dtype), second.to(device, dtype)
 
 
-def broadcasts(first: torch.Size, second: torch.Size) -> bool:
-    sizes = zip(reversed(first), reversed(second), strict=False)
-    return all(a == b or 1 in (a, b) for a, b in sizes)
-
-
 def check_length(series: Tensor, name: str, samples: int, purpose: str) -> None:
     if series.ndim == 0 or series.shape[-1] < samples:
         raise ValueError(
@@ -253,9 +249,8 @@ def series_operator(
             (found,) = operator(as_rows(series), *options)
             return found.reshape(series.shape[:-1] + found.shape[1:])
         # On a short series, the way through the operator takes as long as the kernel.
-        values = np.ascontiguousarray(_readable(series).numpy(force=True))
-        array = compute(values.reshape(-1, values.shape[-1]), *options)
-        return torch.from_numpy(array.reshape(values.shape[:-1] + array.shape[1:]))
+        array = compute(host_rows(series), *options)
+        return torch.from_numpy(array.reshape(series.shape[:-1] + array.shape[1:]))
 
     return on_series
 

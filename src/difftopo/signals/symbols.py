@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, integer, result_dtype
+from difftopo._runtime.arguments import TensorLike, as_floats, broadcasts, integer, result_dtype
 from difftopo._runtime.jit import Array
 from difftopo.signals.embedding import delayed_copies
 from difftopo.signals.kernels.counts import count_symbols, entropies_of, histograms
 from difftopo.signals.kernels.information import quantiles
-from difftopo.signals.series import as_series, as_symbols, broadcasts, finite, series_operator
+from difftopo.signals.series import as_series, as_symbols, finite, series_operator
 
 _MOST_BINS = 2048
 _MOST_COUNTED = 2**24

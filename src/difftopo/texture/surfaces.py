@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from difftopo._runtime.arguments import as_floats, finite_number, widened
+from difftopo._runtime.arguments import as_floats, broadcasts, finite_number, widened
 from difftopo.persistence.level_sets import sublevel
-from difftopo.signals.series import broadcasts, finite
+from difftopo.signals.series import finite
 from difftopo.texture.levelling import levelled
 
 _STRIKE_SHARE = 0.25  # of the deepest pit; shallower ones are taken for roughness

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import as_dtype, check_limit, result_dtype, widened
+from difftopo._runtime.arguments import as_dtype, broadcasts, check_limit, result_dtype, widened
 from difftopo._runtime.checks import require
 from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import is_plain, is_tracked, with_derivatives
@@ -73,7 +73,7 @@ def broadcast(a: Diagram, b: Diagram) -> Pairs:
     if shapes[0] == shapes[1]:
         same = torch.arange(math.prod(shapes[0]), device=a.mask.device)
         return paired(a, b, same.expand(2, -1).T, tuple(shapes[0]))
-    if any(x != y and x != 1 and y != 1 for x, y in zip(*(s[::-1] for s in shapes), strict=False)):
+    if not broadcasts(*shapes):
         raise ValueError(
             f"the batch shapes of a, {tuple(shapes[0])}, and b, {tuple(shapes[1])}, do not "
             "broadcast; pairwise_distances compares every diagram with every other"

@@ -21,11 +21,8 @@ def field_pairs(
     fields: Array, sign: float, layout: Layout, top_cells: bool, max_dim: int, stop: Array
 ) -> list[Pairs]:
     """The bars of the sublevel sets of `sign * fields`, up to `max_dim` or the number of axes."""
-    ndim, values, grid = (
-        len(layout.pixels),
-        walled(fields, layout, sign),
-        grid_of(layout, len(fields)),
-    )
+    ndim = len(layout.pixels)
+    values, grid = walled(fields, layout, sign), grid_of(layout, len(fields))
     # NumPy asks for huge pages and numba does not, which matters for a large field.
     stars, shapes = star_tables(ndim), np.zeros(len(values), np.uint16)
     components, loops, voids, filled, caps = _merge_extrema(
@@ -65,10 +62,8 @@ def _merge_extrema(
     lowest, up = (ndim, -1) if top_cells else (0, 1)
     to_components, to_voids = (stars.up, stars.down) if top_cells else (stars.down, stars.up)
     star_shapes(values, grid, stars, top_cells, shapes)
-    minima, edges = (
-        critical_cells(shapes, stars, lowest),
-        critical_cells(shapes, stars, lowest + up),
-    )
+    minima = critical_cells(shapes, stars, lowest)
+    edges = critical_cells(shapes, stars, lowest + up)
     components, _, loops = merge_basins(
         values, grid, shapes, to_components, minima, edges, entry_order(edges, values), 1, claims
     )

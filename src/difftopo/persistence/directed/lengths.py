@@ -12,7 +12,8 @@ from difftopo._runtime.jit import Array, kernel
 from difftopo._runtime.operators import host_operator, is_tracked, with_derivatives
 from difftopo._runtime.threads import map_chunks, stopped
 from difftopo.persistence.networks.edge_lists import check_aligned
-from difftopo.persistence.networks.paths import path_sums, rise, sink, write_tour
+from difftopo.persistence.networks.paths import path_sums, write_tour
+from difftopo.persistence.structures.heap import rise, sink
 
 
 def directed_distances(lengths: TensorLike) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from difftopo._runtime.arguments import TensorLike, as_floats, integer, widened
+from difftopo._runtime.arguments import TensorLike, as_floats, broadcasts, integer, widened
 from difftopo._runtime.checks import require
 from difftopo.persistence.matrices import ROUNDING
 from difftopo.persistence.networks.merging import choose_edges, merge_edges
@@ -59,9 +59,9 @@ def from_pairs(
         values = torch.ones_like(pairs[..., 0], dtype=torch.float64)
     else:
         values = as_floats(weights, "weights")
-        sizes = zip(values.shape[::-1], pairs.shape[-2::-1], strict=False)
-        clash = any(a != b and a != 1 and b != 1 for a, b in sizes)
-        if clash or values.shape[-1:] != pairs.shape[-2:-1]:
+        if values.shape[-1:] != pairs.shape[-2:-1] or not broadcasts(
+            values.shape, pairs.shape[:-1]
+        ):
             raise ValueError(
                 f"weights must have shape (..., {pairs.shape[-2]}), one for each of edges, "
                 f"got {tuple(values.shape)} for edges of shape {tuple(pairs.shape)}"
